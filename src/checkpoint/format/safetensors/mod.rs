@@ -1,21 +1,16 @@
 //! Safetensors: the length of a JSON header, the header, and then the tensors with no gaps.
 
-use std::borrow::Cow;
-use std::fmt;
+mod compact;
+mod header;
 
-use serde::Deserialize;
-use serde::de::{self, Deserializer, MapAccess, Visitor};
+use std::ops::Range;
 
-use super::Format;
-use crate::checkpoint::catalog::{Blob, Catalog, Entry, Skipped, View};
+use self::header::Header;
+use crate::checkpoint::catalog::{Blob, Catalog};
 use crate::checkpoint::input::Input;
-use crate::error::{Error, Quoted, Result, bail, err};
+use crate::error::{Error, Result, bail, err};
 use crate::limits;
-use crate::tensor::{DType, Shape, byte_len};
-
-/// The format's other dtypes. Their tensors are passed over, so that those beside them still load.
-const FOREIGN_DTYPES: [&str; 7] =
-    ["C64", "F4", "F6_E2M3", "F6_E3M2", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ"];
+use crate::tensor::DType;
 
 /// How a header spells `dtype`.
 pub(crate) const fn dtype_name(dtype: DType) -> &'static str {
@@ -39,21 +34,23 @@ pub(crate) const fn dtype_name(dtype: DType) -> &'static str {
 }
 
 pub(super) fn read(input: &Input) -> Result<Catalog> {
-    let text = read_header(input)?;
-    let Header { mut catalog, spans, bad_view } = serde_json::from_str(&text)
-        .map_err(|error| err!(Format, "the safetensors header is invalid: {error}"))?;
+    let text = find_header(input)?;
+    let start = text.end;
+    let mut header = match compact::parse(input, text.clone())? {
+        Some(header) => header,
+        None => parse(input, text)?,
+    };
 
-    let start = 8 + text.len() as u64;
-    let len = data_len(&catalog, spans)?;
+    let len = header.data_len()?;
     input.require(start.saturating_add(len))?;
     if let extra @ 1.. = input.len() - start - len {
         bail!(Format, "{extra} bytes after the last tensor belong to none");
     }
-    catalog.blobs.push(Blob::stored(start, len));
-    bad_view.map_or(Ok(catalog), Err)
+    header.catalog.blobs.push(Blob::stored(start, len));
+    header.bad_view.map_or(Ok(header.catalog), Err)
 }
 
-fn read_header(input: &Input) -> Result<String> {
+fn find_header(input: &Input) -> Result<Range<u64>> {
     let mut len = [0; 8];
     input.read_at(0, &mut len)?;
     let len = u64::from_le_bytes(len);
@@ -62,119 +59,15 @@ fn read_header(input: &Input) -> Result<String> {
         bail!(Limit, "the safetensors header claims {len} bytes, and the limit is {limit}");
     }
     input.require(8 + len)?;
-    String::from_utf8(input.read_up_to(8, len)?)
-        .map_err(|error| err!(Format, "the safetensors header is invalid: {error}"))
+    Ok(8..8 + len)
 }
 
-/// The length of the data section, which the tensors must cover once and completely.
-fn data_len(catalog: &Catalog, mut spans: Vec<([u64; 2], Listed)>) -> Result<u64> {
-    spans.sort_unstable_by_key(|&(span, _)| span);
-    let (mut covered, mut previous) = (0, "");
-    for ([start, end], listed) in spans {
-        let key = match listed {
-            Listed::Entry(index) => &catalog.entries[index as usize].key,
-            Listed::Skipped(index) => &catalog.skipped[index as usize].key,
-        };
-        let quoted = Quoted(key);
-        if end < start {
-            bail!(Format, "{quoted} ends at byte {end}, before its start at {start}");
-        } else if start < covered {
-            bail!(Format, "{quoted} overlaps {}", Quoted(previous));
-        } else if start > covered {
-            bail!(Format, "there is a hole of {} bytes before {quoted}", start - covered);
-        }
-        (covered, previous) = (end, key);
+fn parse(input: &Input, text: Range<u64>) -> Result<Header> {
+    fn invalid(error: impl std::fmt::Display) -> Error {
+        err!(Format, "the safetensors header is invalid: {error}")
     }
-    Ok(covered)
-}
-
-#[derive(Deserialize)]
-#[serde(expecting = "a tensor's dtype, shape and data_offsets")]
-struct Info<'a> {
-    #[serde(borrow)]
-    dtype: Cow<'a, str>,
-    shape: Shape,
-    data_offsets: [u64; 2],
-}
-
-impl Info<'_> {
-    fn view(self) -> Result<View> {
-        let Self { dtype: name, shape, data_offsets: [start, end] } = self;
-        let Some(&dtype) = DType::ALL.iter().find(|&&dtype| dtype_name(dtype) == name) else {
-            bail!(Format, "{} is not a safetensors dtype", Quoted(&name));
-        };
-        let (needed, len) = (byte_len(dtype, &shape)? as u64, end.saturating_sub(start));
-        if needed != len {
-            bail!(Format, "{dtype} {shape:?} takes {needed} bytes, but its offsets span {len}");
-        }
-        Ok(View::dense(0, start, dtype, shape))
-    }
-}
-
-/// The header, parsed straight into a catalog. A map would hide duplicate keys, and any copy on the
-/// way would cost more than the parse.
-struct Header {
-    catalog: Catalog,
-    spans: Vec<([u64; 2], Listed)>,
-    /// It is reported only if the offsets are sound, because bad ones would explain it better.
-    bad_view: Option<Error>,
-}
-
-/// Where a key is in the catalog. The limit on the header's length keeps the index small.
-enum Listed {
-    Entry(u32),
-    Skipped(u32),
-}
-
-impl Header {
-    fn add(&mut self, key: String, info: Info<'_>) {
-        let Catalog { entries, skipped, .. } = &mut self.catalog;
-        let span = info.data_offsets;
-        let kind = if FOREIGN_DTYPES.contains(&&*info.dtype) {
-            format!("{} tensor", info.dtype)
-        } else {
-            match info.view() {
-                Ok(view) => {
-                    self.spans.push((span, Listed::Entry(entries.len() as u32)));
-                    return entries.push(Entry { key, view, alias_of: None });
-                }
-                Err(error) => self.bad_view.get_or_insert(error.at(&key)),
-            };
-            String::new()
-        };
-        self.spans.push((span, Listed::Skipped(skipped.len() as u32)));
-        skipped.push(Skipped { key, kind, is_tensor: true });
-    }
-}
-
-impl<'de> Deserialize<'de> for Header {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let catalog = Catalog::new(Format::Safetensors);
-        deserializer.deserialize_map(Self { catalog, spans: Vec::new(), bad_view: None })
-    }
-}
-
-impl<'de> Visitor<'de> for Header {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a map of tensors")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        let mut metadata: Option<Option<_>> = None;
-        while let Some(key) = map.next_key::<String>()? {
-            if key != "__metadata__" {
-                let named = |error| de::Error::custom(format_args!("{}: {error}", Quoted(&key)));
-                let info = map.next_value().map_err(named)?;
-                self.add(key, info);
-            } else if metadata.replace(map.next_value()?).is_some() {
-                return Err(de::Error::duplicate_field("__metadata__"));
-            }
-        }
-        self.catalog.metadata = metadata.flatten().unwrap_or_default();
-        Ok(self)
-    }
+    let bytes = input.read_up_to(text.start, text.end - text.start)?;
+    serde_json::from_str(str::from_utf8(&bytes).map_err(invalid)?).map_err(invalid)
 }
 
 #[cfg(test)]
@@ -183,6 +76,7 @@ mod tests {
 
     use super::*;
     use crate::ErrorKind::{self, Format, Limit};
+    use crate::checkpoint::catalog::Skipped;
     use crate::checkpoint::format::open_bytes;
     use crate::checkpoint::plain::Plain;
 
