@@ -75,3 +75,14 @@ fn a_host_leaf_that_was_made_for_a_gpu_is_placed_on_the_host() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_placement_that_holds_already_copies_nothing() -> Result<()> {
+    let mut model = crate::layers(3);
+    model.to_device("native:1")?;
+    model.truncate(1);
+    let address = model[0].weight.view()?.as_ptr();
+    model.place(&Placement::new().assign("", "native:1")?)?;
+    assert_eq!(model[0].weight.view()?.as_ptr(), address);
+    Ok(())
+}

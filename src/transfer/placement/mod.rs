@@ -122,13 +122,15 @@ impl Placement {
         let leaves = Inventory::of_leaves(tree)?;
         self.check_prefixes(&leaves)?;
         let mut routes = HashMap::with_capacity(leaves.len());
-        let (mut checked, mut filled) = (HashSet::new(), 0);
+        let (mut checked, mut filled, mut thins_slabs) = (HashSet::new(), 0, false);
         for item in leaves {
             let destination = self.destination(&item)?;
-            if let Destination::Device(device) = destination
-                && checked.insert(device)
-            {
-                get_device(device)?;
+            if let Destination::Device(device) = destination {
+                if checked.insert(device) {
+                    get_device(device)?;
+                }
+                let mut tensors = [&item.tensor].into_iter().chain(&item.grad);
+                thins_slabs |= tensors.any(|tensor| tensor.to_copy(device).is_some());
             }
             filled += usize::from(destination == Destination::Disk && !item.tensor.is_lazy());
             routes.insert(item.slot, destination);
@@ -140,7 +142,9 @@ impl Placement {
             log::warn!("{filled} tensors that are placed on `disk` have data, and stay in memory");
         }
         // The tree is where it belongs by now, so this can only fail to save room.
-        repack(tree).unwrap_or_else(|error| log::warn!("cannot repack small tensors: {error}"));
+        if thins_slabs && let Err(error) = repack(tree) {
+            log::warn!("cannot repack small tensors: {error}");
+        }
         Ok(())
     }
 
