@@ -11,7 +11,7 @@ use crate::device::{Device, OptionalDeviceSpec};
 use crate::error::{Error, Quoted, Result, bail, err};
 use crate::memory::{Observer, get_optional_device, zeroed_vec};
 use crate::tensor::{AnyTensor, Element, Tensor, byte_len};
-use crate::tree::DeviceResident;
+use crate::tree::{DeviceResident, KeyPath};
 
 /// Stacks examples along a new first axis, and sends the batch to a device in one move.
 ///
@@ -77,9 +77,9 @@ pub trait Sealed {}
 #[derive(Debug)]
 pub struct Stacking {
     device: Option<Device>,
-    path: String,
+    path: KeyPath,
     /// Where each part that was made from tensors came from.
-    homes: HashMap<String, Device>,
+    homes: HashMap<KeyPath, Device>,
 }
 
 fn concat<E: Example>(
@@ -90,10 +90,10 @@ fn concat<E: Example>(
     if all.is_empty() {
         bail!(InvalidInput, "a batch needs at least one example");
     }
-    let mut stacking = Stacking { device, path: String::new(), homes: HashMap::new() };
+    let mut stacking = Stacking { device, path: KeyPath::default(), homes: HashMap::new() };
     let mut batch = E::stack(all, padding, &mut stacking)?;
     relocate(&mut batch, |path, _| {
-        let home = stacking.homes.get(path.as_str()).copied();
+        let home = stacking.homes.get(path).copied();
         Ok(device.or(home).map_or(Destination::Stay, Destination::Device))
     })?;
     Ok(batch)
@@ -106,9 +106,8 @@ impl Stacking {
         all: &[&E],
         padding: Option<&E::Padding>,
     ) -> Result<E::Batch> {
-        let parent = self.path.len();
-        self.path += &format!("{}{name}", if parent > 0 { "." } else { "" });
-        let batch = E::stack(all, padding, self).map_err(|error| error.at(&self.path));
+        let parent = self.path.push(&name as &dyn Display);
+        let batch = E::stack(all, padding, self).map_err(|error| error.at(self.path.as_str()));
         self.path.truncate(parent);
         batch
     }

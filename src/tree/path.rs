@@ -39,7 +39,7 @@ impl KeyPath {
 
     /// Adds a segment, and returns the length to [`truncate`](Self::truncate) to afterwards.
     #[inline(always)]
-    pub(super) fn push(&mut self, segment: impl Segment) -> usize {
+    pub(crate) fn push(&mut self, segment: impl Segment) -> usize {
         let before = self.len;
         if before > 0 {
             ".".write(self);
@@ -49,7 +49,7 @@ impl KeyPath {
     }
 
     #[inline]
-    pub(super) fn truncate(&mut self, len: usize) {
+    pub(crate) fn truncate(&mut self, len: usize) {
         self.len = len;
     }
 
@@ -70,7 +70,7 @@ impl KeyPath {
     }
 }
 
-pub(super) trait Segment {
+pub(crate) trait Segment {
     fn write(self, path: &mut KeyPath);
 }
 
