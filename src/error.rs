@@ -1,5 +1,6 @@
 //! The one error type.
 
+use std::any::Any;
 use std::error::Error as StdError;
 use std::{fmt, io};
 
@@ -21,6 +22,8 @@ struct Inner {
     kind: ErrorKind,
     message: String,
     cause: Option<Cause>,
+    /// The argument that the failed call had taken by value.
+    input: Option<Box<dyn Any + Send + Sync>>,
     /// The message already names a place in the tree.
     located: bool,
 }
@@ -62,7 +65,13 @@ pub enum ErrorKind {
 impl Error {
     /// Makes an error of a given kind, for visitors and backends.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Inner { kind, message: message.into(), cause: None, located: false }))
+        Self(Box::new(Inner {
+            kind,
+            message: message.into(),
+            cause: None,
+            input: None,
+            located: false,
+        }))
     }
 
     /// Wraps any other error, or a message.
@@ -83,6 +92,31 @@ impl Error {
     /// Its text is part of this error's message, so `source` does not report it again.
     pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
         self.0.cause.as_ref()?.downcast_ref()
+    }
+
+    /// Takes back the data that a conversion was given and refused, if it is a `T`.
+    ///
+    /// [`into_array`](crate::Tensor::into_array) and `Tensor::try_from(any)` leave an
+    /// [`AnyTensor`](crate::AnyTensor) here, and [`from_cuda`](crate::Tensor::from_cuda) its
+    /// `CudaSlice`. Its memory is held until it is taken, or the error is dropped.
+    ///
+    /// ```
+    /// use paramtree::{AnyTensor, Tensor, ndarray::array};
+    ///
+    /// let any = AnyTensor::from(array![1_u8, 2]);
+    /// let mut error = Tensor::<f32>::try_from(any).unwrap_err();
+    /// let any: AnyTensor = error.take_input().expect("it is handed back");
+    /// assert_eq!(any.to_bytes()?, [1, 2]);
+    /// # Ok::<(), paramtree::Error>(())
+    /// ```
+    pub fn take_input<T: Any>(&mut self) -> Option<T> {
+        self.0.input.take_if(|input| input.is::<T>())?.downcast().ok().map(|input| *input)
+    }
+
+    /// Keeps a refused argument for [`take_input`](Self::take_input).
+    pub(crate) fn returning(mut self, input: impl Any + Send + Sync) -> Self {
+        self.0.input = Some(Box::new(input));
+        self
     }
 
     fn caused(kind: ErrorKind, cause: Cause) -> Self {
@@ -197,12 +231,6 @@ impl From<DriverError> for Error {
 
 impl From<ndarray::ShapeError> for Error {
     fn from(error: ndarray::ShapeError) -> Self {
-        Self::caused(ErrorKind::Mismatch, error.into())
-    }
-}
-
-impl From<erased_serde::Error> for Error {
-    fn from(error: erased_serde::Error) -> Self {
         Self::caused(ErrorKind::Mismatch, error.into())
     }
 }

@@ -27,7 +27,7 @@ mod interop;
 
 #[cfg(feature = "wgpu")]
 pub use wgpu;
-pub use {cudarc, erased_serde, float8, half, ndarray};
+pub use {cudarc, float8, half, ndarray};
 
 pub use error::{Error, ErrorKind, Result};
 
@@ -108,7 +108,7 @@ pub use checkpoint::{
     convert,
 };
 
-pub use init::{manual_seed, manual_seed_all};
+pub use init::seed::{manual_seed, manual_seed_all};
 
 pub use stream::{Prefetch, Prefetched};
 

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::catalog::{Catalog, Entry};
 use super::read::{self, Job, Reader, Recipe, Session, room};
-use super::{Format, Source, StateDict, format, plain};
+use super::{Format, Source, format, plain};
 use crate::device::Device;
 use crate::error::{Quoted, Result, bail, err};
 use crate::memory::Observer;
@@ -28,7 +28,7 @@ use crate::tensor::{AnyTensor, DType, byte_len, can_cast};
 /// # let path = folder.path().join("model.safetensors");
 /// # StateDict::from_iter([("embed", Tensor::<f32>::zeros(vec![100, 8])?)]).save(&path)?;
 /// let checkpoint = Checkpoint::open(&path)?;
-/// for (key, tensor) in &checkpoint.scan()? {
+/// for (key, tensor) in &StateDict::scan(&checkpoint)? {
 ///     println!("{key} {} {:?}", tensor.dtype(), tensor.shape());
 /// }
 /// let rows = checkpoint.read_as(Source::key("embed").slice(0, 10..12), DType::F64)?;
@@ -62,11 +62,6 @@ impl Checkpoint {
     /// The format of the file, or of the shards.
     pub fn format(&self) -> Format {
         self.catalog.format
-    }
-
-    /// The keys, dtypes, shapes and ties, as lazy tensors, and the plain values.
-    pub fn scan(&self) -> Result<StateDict> {
-        StateDict::scan(self)
     }
 
     /// Reads one tensor to the CPU: a key's, or a slice or join of some.

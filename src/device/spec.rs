@@ -16,6 +16,7 @@ impl<S: ToSpec + ?Sized> DeviceSpec for S {}
 
 /// The sealed half of [`DeviceSpec`].
 pub trait ToSpec {
+    #[doc(hidden)]
     fn to_spec(&self) -> Result<Spec>;
 }
 
@@ -86,6 +87,7 @@ impl<S: ToOptionalSpec> OptionalDeviceSpec for S {}
 
 /// The sealed half of [`OptionalDeviceSpec`].
 pub trait ToOptionalSpec {
+    #[doc(hidden)]
     fn to_optional_spec(&self) -> Result<Option<Spec>>;
 }
 
@@ -112,7 +114,7 @@ impl ToOptionalSpec for Option<Device> {
 /// assert_eq!(GpuIndex::new().allow_cpu().of("cpu")?, None);
 /// # Ok::<(), paramtree::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct GpuIndex {
     ambient: bool,

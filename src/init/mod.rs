@@ -33,9 +33,9 @@ mod random;
 mod rule;
 mod sampler;
 mod scale;
-mod seed;
+pub(crate) mod seed;
 
 pub use fill::{fill, refill};
 pub use rule::Init;
 pub use scale::{Fan, Nonlinearity};
-pub use seed::{manual_seed, manual_seed_all, seed};
+pub use seed::seed;

@@ -41,11 +41,13 @@ impl<T: Element, D: Dimension> Param<T, D> {
     }
 
     /// Sets the gradient, which must have the value's shape, and brings it to the value's device.
+    ///
+    /// Pass a view or a `&Tensor` to keep it after an error.
     pub fn set_grad(&mut self, grad: impl Into<Tensor<T, D>>) -> Result<()> {
         Gradient::set(&mut self.grad, &self.value, grad.into().into())
     }
 
-    /// [`Tensor::into_array`] of the value.
+    /// [`Tensor::into_array`] of the value. The gradient is dropped.
     pub fn into_array(self) -> Result<Array<T, D>> {
         self.value.into_array()
     }

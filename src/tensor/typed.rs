@@ -11,7 +11,7 @@ use ndarray::{Array, ArrayView, ArrayViewMut, Dimension, IntoDimension, Ix1, IxD
 use super::any::read_vec;
 use super::{AnyTensor, Element, byte_len};
 use crate::device::{Device, Spec, ToSpec};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result, err};
 use crate::memory::Buffer;
 use crate::memory::backend::{DeviceMemory, MemoryRef};
 use crate::memory::cuda::{CudaMut, CudaRef};
@@ -54,11 +54,20 @@ impl<T: Element, D: Dimension> Tensor<T, D> {
     }
 
     /// Takes over a slice of GPU memory without a copy. The tensor is on that GPU's `cuda:N`.
+    ///
+    /// If the shape does not fit, [`Error::take_input`] gives the slice back.
     pub fn from_cuda(slice: CudaSlice<T>, shape: impl IntoDimension<Dim = D>) -> Result<Self> {
         let shape = shape.into_dimension();
         let shape = shape.slice();
-        if byte_len(T::DTYPE, shape)? != slice.num_bytes() {
-            bail!(Mismatch, "a slice of {} elements does not have shape {shape:?}", slice.len());
+        match byte_len(T::DTYPE, shape) {
+            Ok(bytes) if bytes == slice.num_bytes() => {}
+            Ok(_) => {
+                let len = slice.len();
+                let error =
+                    err!(Mismatch, "a slice of {len} elements does not have shape {shape:?}");
+                return Err(error.returning(slice));
+            }
+            Err(error) => return Err(error.returning(slice)),
         }
         let buffer = Buffer::from_cuda(slice)?;
         Ok(Self::wrap(AnyTensor::from_buffer(T::DTYPE, shape, buffer.memory(), buffer)))
@@ -81,12 +90,19 @@ impl<T: Element, D: Dimension> Tensor<T, D> {
 
     /// Turns host data into an array. The buffer of an adopted array is handed back, and other
     /// host memory is copied. For data on a GPU, use [`to_array`](Self::to_array).
+    ///
+    /// After an error, [`Error::take_input`] gives the tensor back as an [`AnyTensor`].
     pub fn into_array(self) -> Result<Array<T, D>> {
-        self.any.host_bytes()?;
-        let dimension = self.dimension()?;
+        let dimension = match self.any.host_bytes().and_then(|_| self.dimension()) {
+            Ok(dimension) => dimension,
+            Err(error) => return Err(error.returning(self.any)),
+        };
+        let device = self.device();
         let flat = match self.any.into_buffer()?.into_vec() {
             Ok((vec, in_use)) => Array::from_vec(vec).slice_move(s![in_use]),
-            Err(buffer) => Array::from_vec(read_vec(&buffer)?),
+            Err(buffer) => Array::from_vec(read_vec(&buffer).map_err(|error| {
+                error.returning(AnyTensor::from_buffer(T::DTYPE, dimension.slice(), device, buffer))
+            })?),
         };
         Ok(flat.into_shape_with_order(dimension)?)
     }
@@ -111,6 +127,8 @@ impl<T: Element, D: Dimension> Tensor<T, D> {
     }
 
     /// Replaces the values with an array's or a tensor's of the same shape, and stays on its device.
+    ///
+    /// Pass a view or a `&Tensor` to keep the values after an error.
     pub fn assign(&mut self, values: impl Into<Self>) -> Result<()> {
         self.any.assign(values.into())
     }
@@ -211,22 +229,20 @@ impl<T: Element> TryFrom<CudaSlice<T>> for Tensor<T, Ix1> {
     }
 }
 
-/// Checks the dtype and the rank.
+/// Checks the dtype and the rank. After an error, [`Error::take_input`] gives the tensor back.
 impl<T: Element, D: Dimension> TryFrom<AnyTensor> for Tensor<T, D> {
     type Error = Error;
 
     fn try_from(any: AnyTensor) -> Result<Self> {
-        any.expect_dtype(T::DTYPE)?;
-        match D::NDIM {
-            Some(rank) if any.rank() != Some(rank) => {
-                bail!(
-                    Mismatch,
-                    "the tensor has shape {:?}, where {rank} axes are needed",
-                    any.shape()
-                )
+        let error = match (any.expect_dtype(T::DTYPE), D::NDIM) {
+            (Err(error), _) => error,
+            (Ok(()), Some(rank)) if any.rank() != Some(rank) => {
+                let shape = any.shape();
+                err!(Mismatch, "the tensor has shape {shape:?}, where {rank} axes are needed")
             }
-            _ => Ok(Self::wrap(any)),
-        }
+            (Ok(()), _) => return Ok(Self::wrap(any)),
+        };
+        Err(error.returning(any))
     }
 }
 

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserializer, Serialize, Serializer};
 
 use super::walk::Scope;
-use crate::error::Result;
+use crate::error::{Result, err};
 
 /// A serde value of any type.
 pub(crate) trait Persistent {
@@ -23,13 +23,17 @@ impl<T: Serialize + DeserializeOwned> Persistent for T {
     }
 
     fn check(&self, from: &mut dyn erased_serde::Deserializer<'_>) -> Result<()> {
-        Ok(erased_serde::deserialize::<T>(from).map(drop)?)
+        read::<T>(from).map(drop)
     }
 
     fn replace(&mut self, from: &mut dyn erased_serde::Deserializer<'_>) -> Result<()> {
-        *self = erased_serde::deserialize(from)?;
+        *self = read(from)?;
         Ok(())
     }
+}
+
+fn read<T: DeserializeOwned>(from: &mut dyn erased_serde::Deserializer<'_>) -> Result<T> {
+    erased_serde::deserialize(from).map_err(|error| err!(Mismatch, "{error}"))
 }
 
 /// A `persistent` field being read. Serialize it to see it.

@@ -44,7 +44,7 @@ fn ten_times_the_tensors_take_about_ten_times_the_work() {
             let reads = Arc::new(AtomicUsize::new(0));
             let file = Counted(make(tensors), reads.clone());
             let (checkpoint, bytes) = allocated(|| Checkpoint::from_bytes(file).unwrap());
-            assert_eq!(checkpoint.scan().unwrap().len(), tensors);
+            assert_eq!(StateDict::scan(&checkpoint).unwrap().len(), tensors);
             assert!(reads.load(Relaxed) < tensors + 20, "{reads:?} reads");
             bytes
         });

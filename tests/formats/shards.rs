@@ -202,7 +202,7 @@ fn aliases_and_records_span_shards() {
 
     assert_eq!(content(&folder), "a=1 b=2 head=2 twin=1");
     let checkpoint = Checkpoint::open(&folder).unwrap();
-    let state = checkpoint.scan().unwrap();
+    let state = StateDict::scan(&checkpoint).unwrap();
     assert_eq!(state.ties().collect::<Vec<_>>(), [("head", "b"), ("twin", "a")]);
     assert_eq!(checkpoint.value("step").unwrap(), Some(7));
     assert_eq!(checkpoint.metadata().keys().collect::<Vec<_>>(), ["by"]);

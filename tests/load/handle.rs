@@ -1,6 +1,6 @@
 //! An opened `Checkpoint`.
 
-use paramtree::{Checkpoint, DType, ErrorKind, Format, Result, Source, Tensor};
+use paramtree::{Checkpoint, DType, ErrorKind, Format, Result, Source, StateDict, Tensor};
 
 use crate::common::*;
 
@@ -10,7 +10,7 @@ fn it_tells_its_format_metadata_and_ties() -> Result<()> {
     assert_eq!(checkpoint.format(), Format::Safetensors);
     assert_eq!(checkpoint.metadata()["step"], "1200");
 
-    let scanned = Checkpoint::open(published("st-tied.safetensors"))?.scan()?;
+    let scanned = StateDict::scan(Checkpoint::open(published("st-tied.safetensors"))?)?;
     assert_eq!(scanned.ties().collect::<Vec<_>>(), [("lm_head.weight", "embed.weight")]);
     assert!(scanned.len() == 4 && scanned.iter().all(|(_, tensor)| tensor.is_lazy()));
     Ok(())

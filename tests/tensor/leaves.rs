@@ -1,5 +1,6 @@
 //! `AnyTensor` and `Tensor`.
 
+use paramtree::cudarc::driver::CudaContext;
 use paramtree::half::{bf16, f16};
 use paramtree::ndarray::{Array, Array1, Array2, ArrayD, Ix0, Ix1, Ix2, arr0, array, s};
 use paramtree::{AnyTensor, DType, Device, DeviceResident, Element, ErrorKind, Param, Tensor};
@@ -272,4 +273,27 @@ fn neighbours_in_a_slab_are_written_from_several_threads() -> Outcome {
         assert_eq!(param.to_bytes()?, [n; 100]);
     }
     Ok(())
+}
+
+#[test]
+fn a_refused_conversion_gives_its_data_back() {
+    gpu::test(|_| {
+        let on_gpu = Param::from(array![1_u8, 2]).copy_to("cuda:0")?;
+        let mut error = on_gpu.into_array().unwrap_err();
+        assert!(error.take_input::<String>().is_none());
+        let any: AnyTensor = error.take_input().unwrap();
+        assert!(error.take_input::<AnyTensor>().is_none());
+
+        let any: AnyTensor = Tensor::<i8>::try_from(any).unwrap_err().take_input().unwrap();
+        let any: AnyTensor = Tensor::<u8, Ix2>::try_from(any).unwrap_err().take_input().unwrap();
+        assert_eq!((any.device(), any.to_bytes()?), ("cuda:0".parse()?, vec![1, 2]));
+
+        let stream = CudaContext::new(0)?.default_stream();
+        let mut slice = stream.clone_htod(&[3_u8, 4])?;
+        for shape in [(3, 3), (usize::MAX, 2)] {
+            slice = Tensor::from_cuda(slice, shape).unwrap_err().take_input().unwrap();
+        }
+        assert_eq!(Tensor::from_cuda(slice, (1, 2))?.to_array()?, array![[3, 4]]);
+        Ok(())
+    });
 }

@@ -59,7 +59,7 @@ impl Selection {
             return Ok(BTreeMap::new());
         }
         // Posing as plain values among the other keys, they pass through the same options.
-        let mut all = checkpoint.scan()?;
+        let mut all = StateDict::scan(checkpoint)?;
         checkpoint.skipped().try_for_each(|(key, kind)| all.insert_value(key, (MARK, kind)))?;
         let chosen = StateDict::scan(self.apply(&all))?;
         let marked = chosen.plain_values().filter_map(|(key, _)| {
@@ -106,7 +106,7 @@ impl Contents {
         let values = dict.plain_values().map(read).collect::<Result<_>>()?;
         let mut origins = HashMap::new();
         if selection.select.is_some() || selection.strip_prefix.is_some() {
-            let stored = checkpoint.scan()?;
+            let stored = StateDict::scan(&checkpoint)?;
             origins.extend(dict.keys().filter_map(|key| {
                 Some((key.to_owned(), selection.origins(key).find(|k| stored.contains_key(k))?))
             }));
