@@ -7,7 +7,7 @@ use ndarray::{Array, Dimension, IntoDimension, IxDyn};
 
 use super::{AnyTensor, Element, Tensor};
 use crate::device::{Device, Spec, ToSpec};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 
 /// A [`Tensor`] with room for a gradient, which moves with it and is not saved.
 ///
@@ -43,8 +43,8 @@ impl<T: Element, D: Dimension> Param<T, D> {
     /// Sets the gradient, which must have the value's shape, and brings it to the value's device.
     ///
     /// Pass a view or a `&Tensor` to keep it after an error.
-    pub fn set_grad(&mut self, grad: impl Into<Tensor<T, D>>) -> Result<()> {
-        Gradient::set(&mut self.grad, &self.value, grad.into().into())
+    pub fn set_grad(&mut self, grad: impl TryInto<Tensor<T, D>, Error: Into<Error>>) -> Result<()> {
+        Gradient::set(&mut self.grad, &self.value, grad.try_into().map_err(Into::into)?.into())
     }
 
     /// [`Tensor::into_array`] of the value. The gradient is dropped.

@@ -12,9 +12,9 @@ use super::any::read_vec;
 use super::{AnyTensor, Element, byte_len};
 use crate::device::{Device, Spec, ToSpec};
 use crate::error::{Error, Result, err};
-use crate::memory::Buffer;
 use crate::memory::backend::{DeviceMemory, MemoryRef};
 use crate::memory::cuda::{CudaMut, CudaRef};
+use crate::memory::{Buffer, zeroed_vec};
 
 /// A dense tensor of `T` with the rank `D`, on any device.
 ///
@@ -129,8 +129,8 @@ impl<T: Element, D: Dimension> Tensor<T, D> {
     /// Replaces the values with an array's or a tensor's of the same shape, and stays on its device.
     ///
     /// Pass a view or a `&Tensor` to keep the values after an error.
-    pub fn assign(&mut self, values: impl Into<Self>) -> Result<()> {
-        self.any.assign(values.into())
+    pub fn assign(&mut self, values: impl TryInto<Self, Error: Into<Error>>) -> Result<()> {
+        self.any.assign(values.try_into().map_err(Into::into)?)
     }
 
     /// The shape of a filled tensor.
@@ -193,10 +193,13 @@ impl<T, D> ToSpec for Tensor<T, D> {
 }
 
 /// Adopts the buffer of an array in standard layout, and copies any other. It is on the CPU.
+///
+/// That copy aborts if memory runs out, as the array's own `clone` would. To get an error, convert
+/// `array.view()` with `try_from`.
 impl<T: Element, D: Dimension> From<Array<T, D>> for Tensor<T, D> {
     fn from(array: Array<T, D>) -> Self {
         if !array.is_standard_layout() {
-            return array.view().into();
+            return array.as_standard_layout().into_owned().into();
         }
         let (dimension, len) = (array.raw_dim(), array.len());
         let (vec, first) = array.into_raw_vec_and_offset();
@@ -207,9 +210,14 @@ impl<T: Element, D: Dimension> From<Array<T, D>> for Tensor<T, D> {
 }
 
 /// Copies the view to the CPU.
-impl<T: Element, D: Dimension> From<ArrayView<'_, T, D>> for Tensor<T, D> {
-    fn from(view: ArrayView<'_, T, D>) -> Self {
-        view.as_standard_layout().into_owned().into()
+impl<T: Element, D: Dimension> TryFrom<ArrayView<'_, T, D>> for Tensor<T, D> {
+    type Error = Error;
+
+    fn try_from(view: ArrayView<'_, T, D>) -> Result<Self> {
+        let elements = zeroed_vec(byte_len(T::DTYPE, view.shape())? / size_of::<T>())?;
+        let mut copy = Array::from_shape_vec(view.raw_dim(), elements)?;
+        copy.assign(&view);
+        Ok(copy.into())
     }
 }
 

@@ -41,7 +41,7 @@ fn every_dtype_keeps_its_bits_through_arrays_views_and_host_devices() -> Outcome
         for spec in ["cpu", "native:1", "@intel64"] {
             let mut tensor = Tensor::<T, Ix2>::try_from(any.clone())?;
             tensor.to_device(spec)?;
-            assert_same(&Tensor::from(tensor.view()?), &any);
+            assert_same(&Tensor::try_from(tensor.view()?)?.into(), &any);
             assert_same(&Tensor::from(tensor.view_mut()?.to_owned()), &any);
             assert_same(&Tensor::from(tensor.to_array()?), &any);
             assert_same(&tensor.into_array()?.into(), &any);
@@ -296,4 +296,17 @@ fn a_refused_conversion_gives_its_data_back() {
         assert_eq!(Tensor::from_cuda(slice, (1, 2))?.to_array()?, array![[3, 4]]);
         Ok(())
     });
+}
+
+#[test]
+fn a_view_is_copied_or_refused_but_never_aborts() -> Outcome {
+    let matrix = array![[1_u8, 2], [3, 4]];
+    let mut param = Param::from(Tensor::try_from(matrix.t())?);
+    assert_eq!(param.to_bytes()?, [1, 3, 2, 4]);
+
+    let vast = matrix.row(0).slice_move(s![..1]);
+    let vast = vast.broadcast((1 << 31, 1 << 31)).unwrap();
+    assert_eq!(kind(param.assign(vast)), ErrorKind::OutOfMemory);
+    assert_eq!(kind(param.set_grad(vast)), ErrorKind::OutOfMemory);
+    Ok(())
 }
