@@ -116,6 +116,20 @@ fn uneven_layers_become_vecs_options_and_maps() {
 }
 
 #[test]
+fn only_parts_that_are_no_known_layer_give_up_their_rank() {
+    let (desk, mut dict) = (Desk::new(), StateDict::new());
+    for (n, shape) in [&[2, 3][..], &[2, 3, 1, 1]].into_iter().enumerate() {
+        dict.insert(format!("moments.{n}.mean"), zeros(shape));
+        dict.insert(format!("steps.{n}.weight"), zeros(shape));
+    }
+    desk.save("m", &dict);
+    let code = desk.ok(&["derive", "m"]);
+    for line in ["moments: Vec<Moment>", "mean: Param<f32, IxDyn>", "conv2d_1: Conv2d"] {
+        assert!(code.contains(line), "{code}");
+    }
+}
+
+#[test]
 fn options_name_the_model_and_show_in_its_load_call() {
     let (desk, file) = (Desk::new(), data("pt-data-parallel.pth"));
     let code = desk.ok(&["derive", &file, "--name", "Net", "--strip-prefix", "module."]);

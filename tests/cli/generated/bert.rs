@@ -45,14 +45,14 @@ pub struct Encoder {
 pub struct Layer {
     pub attention: Attention,
     pub intermediate: Intermediate,
-    pub output: LinearLayerNorm,
+    pub output: DenseLayerNorm,
 }
 
 #[derive(Clone, Debug, Default, DeviceResident)]
 pub struct Attention {
     #[resident(rename = "self")]
     pub self_: SelfAttention,
-    pub output: LinearLayerNorm,
+    pub output: DenseLayerNorm,
 }
 
 #[derive(Clone, Debug, Default, DeviceResident)]
@@ -66,7 +66,7 @@ pub struct SelfAttention {
 }
 
 #[derive(Clone, Debug, Default, DeviceResident)]
-pub struct LinearLayerNorm {
+pub struct DenseLayerNorm {
     pub dense: Linear,
     #[resident(rename = "LayerNorm")]
     pub layer_norm: LayerNorm,
@@ -86,7 +86,7 @@ pub struct Cls {
 #[derive(Clone, Debug, Default, DeviceResident)]
 pub struct Predictions {
     pub bias: Param<f32, Ix1>,
-    pub transform: LinearLayerNorm,
+    pub transform: DenseLayerNorm,
 }
 
 #[derive(Clone, Debug, Default, DeviceResident)]

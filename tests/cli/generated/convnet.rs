@@ -3,10 +3,10 @@ use paramtree::{DeviceResident, Param, Tensor};
 
 #[derive(Clone, Debug, Default, DeviceResident)]
 pub struct Model {
-    pub blocks: Vec<BlockLinear>,
+    pub blocks: Vec<LinearOptionalBias>,
     pub features: Features,
     /// 2 × 4
-    pub head: HeadLinear,
+    pub head: Linear,
 }
 
 impl Model {
@@ -15,7 +15,7 @@ impl Model {
     /// `load(path)` gives each tensor its shape and its data.
     pub fn lazy() -> Self {
         let mut model = Self::default();
-        model.blocks.resize_with(2, BlockLinear::default);
+        model.blocks.resize_with(2, LinearOptionalBias::default);
         model.blocks[0].bias = Some(Param::default());
         model
     }
@@ -31,7 +31,7 @@ pub struct Features {
 }
 
 #[derive(Clone, Debug, Default, DeviceResident)]
-pub struct BlockLinear {
+pub struct LinearOptionalBias {
     pub weight: Param<f32, Ix2>,
     pub bias: Option<Param<f32, Ix1>>,
 }
@@ -52,7 +52,7 @@ pub struct BatchNorm {
 }
 
 #[derive(Clone, Debug, Default, DeviceResident)]
-pub struct HeadLinear {
+pub struct Linear {
     pub weight: Param<f32, Ix2>,
     pub bias: Param<f32, Ix1>,
 }

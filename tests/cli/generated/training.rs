@@ -1,4 +1,4 @@
-use paramtree::ndarray::{Ix0, Ix1, Ix2, Ix4};
+use paramtree::ndarray::{Ix0, Ix1, Ix2, Ix4, IxDyn};
 use paramtree::{DeviceResident, Param, StateDict, Tensor};
 
 #[derive(Clone, Debug, Default, DeviceResident)]
@@ -18,8 +18,10 @@ impl Model {
     /// `load(path)` gives each tensor its shape and its data.
     pub fn lazy() -> Self {
         let mut model = Self::default();
-        model.model.blocks.resize_with(2, BlockLinear::default);
-        model.model.blocks[0].bias = Some(Param::default());
+        let blocks = &mut model.model.blocks;
+        blocks.resize_with(2, LinearOptionalBias::default);
+        blocks[0].bias = Some(Param::default());
+        model.optimizer.state.resize_with(9, State::default);
         let values = &mut model.values;
         values.insert_value("optimizer.param_groups", ()).unwrap();
         model
@@ -29,9 +31,9 @@ impl Model {
 #[derive(Clone, Debug, Default, DeviceResident)]
 pub struct InnerModel {
     pub features: Features,
-    pub blocks: Vec<BlockLinear>,
+    pub blocks: Vec<LinearOptionalBias>,
     /// 2 × 4
-    pub head: HeadLinear,
+    pub head: Linear,
 }
 
 #[derive(Clone, Debug, Default, DeviceResident)]
@@ -45,52 +47,14 @@ pub struct Features {
 
 #[derive(Clone, Debug, Default, DeviceResident)]
 pub struct Optimizer {
-    pub state: State,
+    pub state: Vec<State>,
 }
 
 #[derive(Clone, Debug, Default, DeviceResident)]
 pub struct State {
-    #[resident(rename = "0")]
-    pub item_0: StateItem4d,
-    #[resident(rename = "1")]
-    pub item_1: StateItem1d,
-    #[resident(rename = "2")]
-    pub item_2: StateItem1d,
-    #[resident(rename = "3")]
-    pub item_3: StateItem1d,
-    #[resident(rename = "4")]
-    pub item_4: StateItem2d,
-    #[resident(rename = "5")]
-    pub item_5: StateItem1d,
-    #[resident(rename = "6")]
-    pub item_6: StateItem2d,
-    #[resident(rename = "7")]
-    pub item_7: StateItem2d,
-    #[resident(rename = "8")]
-    pub item_8: StateItem1d,
-}
-
-#[derive(Clone, Debug, Default, DeviceResident)]
-pub struct StateItem4d {
     pub step: Tensor<f32, Ix0>,
-    /// 4 × 3 × 3 × 3
-    pub exp_avg: Tensor<f32, Ix4>,
-    /// 4 × 3 × 3 × 3
-    pub exp_avg_sq: Tensor<f32, Ix4>,
-}
-
-#[derive(Clone, Debug, Default, DeviceResident)]
-pub struct StateItem1d {
-    pub step: Tensor<f32, Ix0>,
-    pub exp_avg: Tensor<f32, Ix1>,
-    pub exp_avg_sq: Tensor<f32, Ix1>,
-}
-
-#[derive(Clone, Debug, Default, DeviceResident)]
-pub struct StateItem2d {
-    pub step: Tensor<f32, Ix0>,
-    pub exp_avg: Tensor<f32, Ix2>,
-    pub exp_avg_sq: Tensor<f32, Ix2>,
+    pub exp_avg: Tensor<f32, IxDyn>,
+    pub exp_avg_sq: Tensor<f32, IxDyn>,
 }
 
 #[derive(Clone, Debug, Default, DeviceResident)]
@@ -109,13 +73,13 @@ pub struct BatchNorm {
 }
 
 #[derive(Clone, Debug, Default, DeviceResident)]
-pub struct BlockLinear {
+pub struct LinearOptionalBias {
     pub weight: Param<f32, Ix2>,
     pub bias: Option<Param<f32, Ix1>>,
 }
 
 #[derive(Clone, Debug, Default, DeviceResident)]
-pub struct HeadLinear {
+pub struct Linear {
     pub weight: Param<f32, Ix2>,
     pub bias: Param<f32, Ix1>,
 }

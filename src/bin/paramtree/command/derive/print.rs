@@ -110,8 +110,8 @@ fn spelling(ty: &Type, structs: &Structs<'_>, imports: &mut Imports) -> String {
             inner(&Type::Tensor(super::types::Tensor { is_shared: false, ..*tensor }))
         }
         Type::Tensor(tensor) => {
-            let dimension =
-                if tensor.rank <= 6 { format!("Ix{}", tensor.rank) } else { "IxDyn".into() };
+            let fixed = tensor.rank.filter(|&rank| rank <= 6);
+            let dimension = fixed.map_or("IxDyn".into(), |rank| format!("Ix{rank}"));
             imports.add("paramtree::ndarray", &dimension);
             format!("{}, {dimension}", element(tensor.dtype, imports))
         }

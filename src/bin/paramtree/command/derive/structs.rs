@@ -112,6 +112,7 @@ impl<'a> Structs<'a> {
             words.map(|word| join(word.unwrap_or_default())).collect::<Vec<_>>()
         };
         let mut ways = vec![vec![name.to_owned(); places.len()], by_form(false), by_form(true)];
+        ways.push(records.iter().map(|record| with_options(name, record)).collect());
         ways.push(by_words(&|found| found.uses.first()));
         ways.extend((0..4).map(|up| by_words(&|found| found.parents.iter().nth_back(up))));
         ways.into_iter()
@@ -155,13 +156,19 @@ fn with_form(name: &str, record: &Record, in_detail: bool) -> String {
         _ => None,
     });
     let tied = if tensors.clone().any(|tensor| tensor.is_shared) { "Tied" } else { "" };
-    match tensors.map(|tensor| tensor.rank).max() {
+    match tensors.filter_map(|tensor| tensor.rank).max() {
         Some(rank) if record.layer.is_none() && in_detail => format!("{name}{rank}d"),
         _ if in_detail && record.fields.len() == 1 && record.layer.is_some() => {
             format!("{tied}{name}NoBias")
         }
         _ => format!("{tied}{name}"),
     }
+}
+
+/// Also tells a layer whose bias may be absent from one that has it: `LinearOptionalBias`.
+fn with_options(name: &str, record: &Record) -> String {
+    let is_optional = record.layer.is_some() && record.fields.iter().any(|field| field.is_optional);
+    with_form(name, record, true) + if is_optional { "OptionalBias" } else { "" }
 }
 
 /// `classifier` for `classifier.1`.
@@ -214,7 +221,13 @@ fn plain_name(record: &Record, found: &Struct<'_>) -> String {
         _ if !shared.is_empty() => names::camel(&shared.join("_")),
         // Its places have nothing in common, so say what it holds.
         Some([_]) => names::camel(&record.fields[0].segment),
-        Some([a, b]) if a != b => format!("{a}{b}"),
+        Some([a, b]) if a != b => {
+            let name = |field: &Field, layer: &str| match names::camel(&field.segment) {
+                own if own.is_empty() => layer.to_owned(),
+                own => own,
+            };
+            name(&record.fields[0], a) + &name(&record.fields[1], b)
+        }
         _ => names::camel(first),
     };
     match &*name {

@@ -31,7 +31,8 @@ pub enum Type {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Tensor {
     pub dtype: DType,
-    pub rank: usize,
+    /// `None` if the items of a list differ in it.
+    pub rank: Option<usize>,
     pub is_trained: bool,
     pub is_shared: bool,
 }
@@ -82,7 +83,8 @@ impl Type {
                 let first = stored.tie.and_then(|key| key.rsplit('.').find(|it| is_word(it)));
                 let name = stored.tie.map_or(name, |_| first.unwrap_or_default());
                 let is_trained = dtype.is_float() && !is_buffer(name, rank);
-                Self::Tensor(Tensor { dtype, rank, is_trained, is_shared: stored.tie.is_some() })
+                let is_shared = stored.tie.is_some();
+                Self::Tensor(Tensor { dtype, rank: Some(rank), is_trained, is_shared })
             }
             Node::Value(value) => Self::Value(of_value(value).unwrap_or_default()),
             Node::Branch(_) => {
@@ -132,11 +134,7 @@ impl Type {
     fn merge(&self, other: &Self) -> Option<Self> {
         Some(match (self, other) {
             _ if self == other => self.clone(),
-            (Self::Tensor(a), Self::Tensor(b))
-                if *a == (Tensor { is_shared: a.is_shared, ..*b }) =>
-            {
-                Self::Tensor(Tensor { is_shared: a.is_shared || b.is_shared, ..*a })
-            }
+            (Self::Tensor(a), Self::Tensor(b)) => Self::Tensor(a.merge(*b)?),
             (Self::Vec(a), Self::Vec(b)) => Self::Vec(a.merge(b)?.into()),
             (Self::Numbered(a), Self::Numbered(b)) => Self::Numbered(a.merge(b)?.into()),
             (Self::Struct(a), Self::Struct(b)) => Self::Struct(a.merge(b)?),
@@ -147,6 +145,17 @@ impl Type {
     /// The name of the layer that it looks like.
     pub fn layer(&self) -> Option<&'static str> {
         if let Self::Struct(record) = self { record.layer } else { None }
+    }
+}
+
+impl Tensor {
+    fn merge(self, other: Self) -> Option<Self> {
+        let rank = self.rank.filter(|_| self.rank == other.rank);
+        let is_shared = self.is_shared || other.is_shared;
+        // The keys of a tie need one type, wherever they are.
+        let fits = self.rank == other.rank || !is_shared;
+        let merged = Self { rank, is_shared, ..self };
+        (fits && merged == Self { rank, is_shared, ..other }).then_some(merged)
     }
 }
 
@@ -178,7 +187,12 @@ impl Record {
             None => field.optional(),
         });
         let added = other.fields.iter().filter(|field| !ours.contains_key(&*field.segment));
-        let fields = merged.chain(added.map(Field::optional)).collect::<Option<_>>()?;
+        let fields: Vec<_> = merged.chain(added.map(Field::optional)).collect::<Option<_>>()?;
+        // A convolution and a linear layer are different steps, though their keys agree.
+        let lost_rank = |field: &Field| matches!(field.ty, Type::Tensor(it) if it.rank.is_none());
+        if self.layer.or(other.layer).is_some() && fields.iter().any(lost_rank) {
+            return None;
+        }
         Some(Self { layer: self.layer.filter(|_| self.layer == other.layer), fields })
     }
 
@@ -212,7 +226,7 @@ fn is_buffer(name: &str, rank: usize) -> bool {
 fn layer_name(name: &str, fields: &[Field]) -> Option<&'static str> {
     let rank_of = |names: &[&str]| {
         fields.iter().find_map(|field| match field.ty {
-            Type::Tensor(tensor) if names.contains(&&*field.segment) => Some(tensor.rank),
+            Type::Tensor(tensor) if names.contains(&&*field.segment) => tensor.rank,
             _ => None,
         })
     };
