@@ -26,3 +26,21 @@ fn each_speed_stands_beside_the_name_of_what_was_timed() {
         Ok(())
     });
 }
+
+#[test]
+fn a_device_that_fails_its_check_is_named_and_sets_the_status() {
+    gpu::with_unopened_driver(|| {
+        if !gpu::Gpu::open().is_strict() {
+            return Ok(()); // only a stand-in can be made too small
+        }
+        let desk = Desk::new();
+        let mut command = desk.command(&["devices", "cuda:0", "cpu", "--check"]);
+        let output = command.env("STRICT_CUDA_BYTES", "1000000").output()?;
+        let report = String::from_utf8(output.stdout)?;
+        assert_eq!(output.status.code(), Some(1), "{report}");
+        for part in ["FAILED", "cuda:0 failed: ", "verified"] {
+            assert!(report.contains(part), "{report}");
+        }
+        Ok(())
+    });
+}

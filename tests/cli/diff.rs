@@ -132,3 +132,24 @@ fn what_cannot_be_read_is_never_called_equal() {
     let ran = desk.run(&["diff", "a", "b", "--ignore", "*.z"]);
     assert_eq!((ran.status, &*ran.out, &*ran.err), (0, "equal: 1 tensor\n", ""));
 }
+
+#[test]
+fn select_applies_to_each_file_that_has_the_subtree() {
+    let desk = Desk::new();
+    for (name, rest) in [("a", 1_u8), ("b", 2)] {
+        desk.save(
+            name,
+            &StateDict::from_iter([("net.w", vector(&[7_u8])), ("rest", vector(&[rest]))]),
+        );
+    }
+    desk.ok(&["convert", "a", "net.pt", "--select", "net"]);
+
+    let ran = desk.run(&["diff", "a", "b", "--select", "net"]);
+    assert_eq!((ran.status, &*ran.out, &*ran.err), (0, "equal: 1 tensor\n", ""));
+    for [a, b] in [["a", "net.pt"], ["net.pt", "a"]] {
+        let ran = desk.run(&["diff", a, b, "--select", "net"]);
+        assert_eq!((ran.status, &*ran.out), (0, "equal: 1 tensor\n"));
+        assert!(ran.err.contains("net.pt has no `net`"), "{}", ran.err);
+    }
+    assert!(desk.trouble(&["diff", "a", "b", "--select", "nit"]).contains("nit"));
+}

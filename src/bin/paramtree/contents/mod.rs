@@ -19,7 +19,7 @@ use crate::terminal::text;
 pub use self::order::is_embedding;
 
 /// The options that narrow a checkpoint down, in the order in which they apply.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Choosing keys")]
 pub struct Selection {
     /// Take only the subtree at PATH, as if it were the whole checkpoint
@@ -41,6 +41,17 @@ impl Selection {
         let load = self.select.iter().fold(Load::new(from), Load::select);
         let load = self.strip_prefix.iter().fold(load, Load::strip_prefix);
         self.ignore.iter().fold(self.only.iter().fold(load, Load::only), Load::ignore)
+    }
+
+    /// The path of `--select`, if `checkpoint` has nothing there.
+    pub fn absent_subtree(&self, checkpoint: &Checkpoint) -> Option<&str> {
+        let path = self.select.as_deref()?;
+        StateDict::scan(Load::new(checkpoint).select(path)).is_err().then_some(path)
+    }
+
+    /// The same options, without `--select`.
+    pub fn whole(&self) -> Self {
+        Self { select: None, ..self.clone() }
     }
 
     /// The calls that [`apply`](Self::apply) makes, as Rust.
@@ -71,7 +82,9 @@ impl Selection {
 
     /// The stored keys that may have become `key`, the likeliest first.
     fn origins(&self, key: &str) -> impl Iterator<Item = String> {
-        let unstripped = self.strip_prefix.iter().map(|prefix| format!("{prefix}{key}"));
+        let prefixes = self.strip_prefix.iter();
+        let unstripped =
+            prefixes.flat_map(|prefix| [".", ""].map(|dot| [prefix, dot, key].concat()));
         let path = self.select.as_deref().map(|path| path.strip_suffix('.').unwrap_or(path));
         let keys: Vec<_> = unstripped.chain([key.to_owned()]).collect();
         keys.into_iter().map(move |key| match path {
@@ -98,8 +111,11 @@ pub struct Contents {
 
 impl Contents {
     pub fn open(path: &Path, selection: &Selection) -> Result<Self> {
+        Self::new(path, Checkpoint::open(path)?, selection)
+    }
+
+    pub fn new(path: &Path, checkpoint: Checkpoint, selection: &Selection) -> Result<Self> {
         let name = text::escape(&path.to_string_lossy());
-        let checkpoint = Checkpoint::open(path)?;
         let dict = StateDict::scan(selection.apply(&checkpoint))?;
 
         let read = |(key, _): (&str, _)| Ok((key.into(), dict.value(key)?.unwrap_or(Value::Null)));

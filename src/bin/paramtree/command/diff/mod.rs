@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
-use paramtree::{Error, Result};
+use paramtree::{Checkpoint, Error, Result};
 
 use self::compare::{Comparison, Mismatch, Pair, Tolerance};
 use crate::contents::numbers::Number;
@@ -22,6 +22,9 @@ const ROWS: usize = 10;
 #[command(after_help = "\
 Numbers agree if |a - b| <= atol + rtol * |b|, or if both are NaN. Without a
 tolerance, the dtypes must agree too.
+
+Keys are chosen in both files. If only one has the subtree of --select, that is
+compared with the whole of the other.
 
 The exit status is 0 if A and B are equal, 1 if they differ, and 2 on trouble.
 
@@ -57,8 +60,7 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 impl Diff {
     /// Tells whether the two are equal.
     pub fn run(self) -> Result<bool> {
-        let a = Contents::open(&self.a, &self.selection)?;
-        let b = Contents::open(&self.b, &self.selection)?;
+        let [a, b] = self.open()?;
         let tolerance = self.atol.or(self.rtol).map(|_| Tolerance {
             absolute: self.atol.unwrap_or(0.0),
             relative: self.rtol.unwrap_or(0.0),
@@ -78,6 +80,23 @@ impl Diff {
             terminal::print(&self.text(&comparison))?;
         }
         Ok(comparison.equal)
+    }
+
+    /// `--select` applies to both. If only one has the subtree, the other was likely made from it.
+    fn open(&self) -> Result<[Contents; 2]> {
+        let (a, b) = (Checkpoint::open(&self.a)?, Checkpoint::open(&self.b)?);
+        let side = |path: &PathBuf, own: &Checkpoint, other: &Checkpoint| {
+            let selection = match [own, other].map(|it| self.selection.absent_subtree(it)) {
+                [Some(subtree), None] => {
+                    let (name, subtree) = (path.display(), text::key(subtree));
+                    terminal::warn(&format!("{name} has no `{subtree}`, so all of it is compared"));
+                    &self.selection.whole()
+                }
+                _ => &self.selection,
+            };
+            Contents::new(path, own.clone(), selection)
+        };
+        Ok([side(&self.a, &a, &b)?, side(&self.b, &b, &a)?])
     }
 
     fn text(&self, found: &Comparison<'_>) -> String {
