@@ -117,38 +117,30 @@ pub use interop::dlpack;
 #[cfg(feature = "wgpu")]
 pub use interop::wgpu::{WgpuContext, WgpuSlice};
 
-#[cfg(all(doctest, feature = "wgpu"))]
-#[doc = include_str!("../docs/backends.md")]
-struct BackendsPage;
+/// Makes the code of each page a doctest.
+macro_rules! pages {
+    ($($(#[$condition:meta])? $name:ident $path:literal)*) => {$(
+        #[cfg(doctest)]
+        $(#[$condition])?
+        #[doc = include_str!($path)]
+        struct $name;
+    )*};
+}
 
-#[cfg(all(doctest, feature = "dlpack"))]
-#[doc = include_str!("../docs/interop.md")]
-struct InteropPage;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/devices.md")]
-struct DevicesPage;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/large-models.md")]
-struct LargeModelsPage;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/tensors.md")]
-struct TensorsPage;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/checkpoints.md")]
-struct CheckpointsPage;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/cuda.md")]
-struct CudaPage;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/saving.md")]
-struct SavingPage;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/tree.md")]
-struct TreePage;
+pages! {
+    ContributingPage "../CONTRIBUTING.md"
+    ArchitecturePage "../docs/architecture.md"
+    #[cfg(feature = "wgpu")]
+    BackendsPage "../docs/backends.md"
+    CheckpointsPage "../docs/checkpoints.md"
+    CliPage "../docs/cli.md"
+    CudaPage "../docs/cuda.md"
+    DevicesPage "../docs/devices.md"
+    #[cfg(feature = "dlpack")]
+    InteropPage "../docs/interop.md"
+    LargeModelsPage "../docs/large-models.md"
+    PerformancePage "../docs/performance.md"
+    SavingPage "../docs/saving.md"
+    TensorsPage "../docs/tensors.md"
+    TreePage "../docs/tree.md"
+}
