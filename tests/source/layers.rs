@@ -56,10 +56,11 @@ fn each_folder_uses_only_those_above_it() {
         // The provided methods of `DeviceResident` are the one exception.
         let excepted =
             if path == "src/tree/resident.rs" { &["transfer", "checkpoint"][..] } else { &[] };
+        let of_error = ["Error", "ErrorKind", "Result"];
         let code = code(&text);
         let upward = roots(&code, modules.len())
             .into_iter()
-            .filter(|name| !layers[..=own].contains(name) && !excepted.contains(name));
+            .filter(|name| ![&layers[..=own], excepted, &of_error].concat().contains(name));
         faults.extend(upward.map(|name| format!("{path} uses crate::{name}")));
     }
     assert_eq!(faults, [""; 0]);

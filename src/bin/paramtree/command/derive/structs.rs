@@ -112,7 +112,9 @@ impl<'a> Structs<'a> {
             words.map(|word| join(word.unwrap_or_default())).collect::<Vec<_>>()
         };
         let mut ways = vec![vec![name.to_owned(); places.len()], by_form(false), by_form(true)];
-        ways.push(records.iter().map(|record| with_options(name, record)).collect());
+        if records.len() > 1 {
+            ways.push(records.iter().map(|record| with_options(name, record)).collect());
+        }
         ways.push(by_words(&|found| found.uses.first()));
         ways.extend((0..4).map(|up| by_words(&|found| found.parents.iter().nth_back(up))));
         ways.into_iter()
