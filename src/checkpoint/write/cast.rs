@@ -1,6 +1,7 @@
 //! Casting floats on their way to the file.
 
 use super::{Contents, Source, Span};
+use crate::checkpoint::read::room;
 use crate::error::{Result, bail};
 use crate::tensor::{DType, cast};
 
@@ -65,8 +66,8 @@ impl Source for Cast<'_> {
         let absent = spans.iter().filter(|span| self.inner.host(span.tensor).is_none());
         let absent: Vec<_> = absent.map(|span| self.uncast(span)).collect();
         if !absent.is_empty() {
-            self.scratch.resize(absent.iter().map(|span| span.len).sum(), 0);
-            self.inner.read(&absent, &mut self.scratch)?;
+            let len = absent.iter().map(|span| span.len).sum();
+            self.inner.read(&absent, room(&mut self.scratch, len)?)?;
         }
 
         let mut fetched = &self.scratch[..];

@@ -4,6 +4,7 @@ use std::io::{self, IoSlice, Write};
 use std::ops::Range;
 
 use super::{Source, Span, Stored};
+use crate::checkpoint::read::room;
 use crate::error::Result;
 use crate::memory::Observer;
 
@@ -97,8 +98,8 @@ impl<'a> Feed<'a> {
                 continue;
             }
             let stored = &self.tensors[tensor];
-            let (left, room) = (stored.byte_len() - offset, CHUNK - filled);
-            let len = left.min(room - room % stored.dtype.size());
+            let (left, free) = (stored.byte_len() - offset, CHUNK - filled);
+            let len = left.min(free - free % stored.dtype.size());
             if len > 0 {
                 spans.push(Span { tensor, offset, len });
                 filled += len;
@@ -108,9 +109,8 @@ impl<'a> Feed<'a> {
             }
             offset = 0;
         }
-        self.stage.resize(filled.max(self.stage.len()), 0);
         self.ready = 0..filled;
-        self.source.read(&spans, &mut self.stage[..filled])
+        self.source.read(&spans, room(&mut self.stage, filled)?)
     }
 }
 

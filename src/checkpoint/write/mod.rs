@@ -105,10 +105,7 @@ pub(crate) fn write(
         }
         draft.commit(&index)
     } else {
-        let mut overwrite = Overwrite::begin(&target, if sharded { parts.len() } else { 0 })?;
-        for layout in &layouts {
-            fill(&overwrite.next_file()?, layout)?;
-        }
-        overwrite.finish(&index, options.sync)
+        let overwrite = Overwrite::begin(&target, if sharded { parts.len() } else { 0 })?;
+        overwrite.write(|n, file| fill(file, &layouts[n]), &index, options.sync)
     }
 }

@@ -1,17 +1,17 @@
 //! The files of a save that is not yet committed.
 
 use std::fs::{self, File, Metadata, OpenOptions};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::journal::Journal;
 use super::lock::FolderLock;
 use super::{
-    IndexText, create, discard, earlier_access, free_shard_names, listed_shards, random, remove,
-    sync_folder,
+    IndexText, create, discard, earlier_access, failed, free_shard_names, listed_shards, put,
+    random, remove, sync_folder, unfinished,
 };
 use crate::checkpoint::write::target::Target;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 const HEAD: &str = "head";
 const JOURNAL: &str = "journal";
@@ -34,6 +34,13 @@ pub(super) enum Step {
     Rename(PathBuf, PathBuf),
     Remove(PathBuf),
     Sync,
+}
+
+/// The steps of a commit.
+pub(super) struct Plan {
+    /// The last of these changes what readers see.
+    pub switch: Vec<Step>,
+    pub rest: Vec<Step>,
 }
 
 impl<'a> Draft<'a> {
@@ -62,17 +69,22 @@ impl<'a> Draft<'a> {
 
     pub fn commit(self, index: IndexText<'_>) -> Result<()> {
         let _lock = FolderLock::acquire(&self.target.folder);
-        let outcome = self.plan(index).and_then(|steps| self.run(&steps));
-        Journal::settle(&self.path(JOURNAL));
-        outcome
+        let settle = || Journal::settle(&self.path(JOURNAL));
+        let switched = self.plan(index).and_then(|plan| self.run(&plan.switch).map(|()| plan.rest));
+        let rest = switched.inspect_err(|_| settle())?;
+        // A power cut could still bring the earlier index back, so after a failure its shards stay.
+        self.run(&rest).map_err(unfinished)?;
+        settle();
+        Ok(())
     }
 
     /// Writes the index and the journal, and lists the steps that remain.
-    pub(super) fn plan(&self, index: IndexText<'_>) -> Result<Vec<Step>> {
+    pub(super) fn plan(&self, index: IndexText<'_>) -> Result<Plan> {
         let Self { target, shards, .. } = *self;
-        let replace_file = [Step::Rename(self.path(HEAD), target.file()), Step::Sync];
+        let replace_file = Step::Rename(self.path(HEAD), target.file());
+        let mut rest = vec![Step::Sync];
         let earlier = match listed_shards(&target.index())? {
-            None if shards == 0 => return Ok(replace_file.into()),
+            None if shards == 0 => return Ok(Plan { switch: vec![replace_file], rest }),
             earlier => earlier.unwrap_or_default(),
         };
 
@@ -80,38 +92,36 @@ impl<'a> Draft<'a> {
         for name in &earlier {
             journal.note(name, &target.folder.join(name));
         }
-        let mut steps = vec![Step::Sync];
+        let mut switch = vec![Step::Sync];
         if shards == 0 {
-            steps.extend(replace_file);
-            steps.extend([Step::Remove(target.index()), Step::Sync]);
+            switch.push(replace_file);
+            rest.extend([Step::Remove(target.index()), Step::Sync]);
         } else {
             let names = free_shard_names(target, shards, &earlier);
-            (&self.head).write_all(index(&names).as_bytes())?;
-            if self.sync {
-                self.head.sync_all()?;
-            }
+            put(&self.head, index(&names), self.sync)?;
             for (n, name) in (1..).zip(&names) {
                 journal.note(name, &self.path(n));
-                steps.push(Step::Rename(self.path(n), target.folder.join(name)));
+                switch.push(Step::Rename(self.path(n), target.folder.join(name)));
             }
-            steps.extend([Step::Sync, Step::Rename(self.path(HEAD), target.index()), Step::Sync]);
-            steps.extend([Step::Remove(target.file()), Step::Sync]);
+            switch.extend([Step::Sync, Step::Rename(self.path(HEAD), target.index())]);
+            let hides_index = target.file().exists() && !target.named_by_index;
+            if hides_index {
+                switch.extend([Step::Sync, Step::Remove(target.file())]);
+            } else {
+                rest.extend([Step::Remove(target.file()), Step::Sync]);
+            }
         }
         journal.write(&self.path(JOURNAL), self.sync)?;
-        Ok(steps)
+        Ok(Plan { switch, rest })
     }
 
     pub(super) fn run(&self, steps: &[Step]) -> Result<()> {
-        let failed = |action: &str, path: &Path, error| {
-            Error::from(error).context(format_args!("cannot {action} {}", path.display()))
-        };
-        let folder = &self.target.folder;
         steps.iter().try_for_each(|step| match step {
             Step::Rename(from, to) => fs::rename(from, to).map_err(|error| {
                 failed("rename (`Save::atomic(false)` does without) a file to", to, error)
             }),
             Step::Remove(path) => remove(path).map_err(|error| failed("remove", path, error)),
-            Step::Sync if self.sync => sync_folder(folder).map_err(|e| failed("sync", folder, e)),
+            Step::Sync if self.sync => sync_folder(&self.target.folder),
             Step::Sync => Ok(()),
         })
     }

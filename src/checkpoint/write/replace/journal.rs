@@ -4,13 +4,12 @@
 //! remove those that a kill left, and no others.
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::path::Path;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::{discard, listed_shards};
+use super::{discard, listed_shards, put};
 use crate::checkpoint::format::index::Index;
 use crate::checkpoint::write::target::is_shard_of;
 use crate::error::{Error, Result};
@@ -48,9 +47,8 @@ impl Journal {
     }
 
     pub fn write(&self, path: &Path, sync: bool) -> Result<()> {
-        let mut file = File::create_new(path)?;
-        file.write_all(&serde_json::to_vec(self).map_err(Error::other)?)?;
-        Ok(if sync { file.sync_all() } else { Ok(()) }?)
+        let text = serde_json::to_vec(self).map_err(Error::other)?;
+        Ok(put(&File::create_new(path)?, text, sync)?)
     }
 
     /// Removes the noted shards that the index does not list, and then the journal at `path`.

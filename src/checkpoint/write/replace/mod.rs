@@ -22,7 +22,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::hash::{BuildHasher, RandomState};
-use std::io;
+use std::io::{self, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -31,7 +31,7 @@ pub(super) use self::overwrite::Overwrite;
 use super::target::Target;
 use crate::checkpoint::format::index::Index;
 use crate::checkpoint::input::Input;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// Gives the text of the index, once the shards have their names.
 type IndexText<'a> = &'a dyn Fn(&[String]) -> String;
@@ -92,6 +92,12 @@ fn create(path: &Path, options: &mut OpenOptions, _: Option<&Metadata>) -> io::R
     options.write(true).open(path)
 }
 
+/// Fills a small file.
+fn put(mut file: &File, bytes: impl AsRef<[u8]>, sync: bool) -> io::Result<()> {
+    file.write_all(bytes.as_ref())?;
+    if sync { file.sync_all() } else { Ok(()) }
+}
+
 fn is_absent(error: &io::Error) -> bool {
     // A file's name can be valid while that of its index is too long.
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidFilename)
@@ -109,12 +115,21 @@ fn discard(path: &Path) {
 }
 
 /// Makes renames and removals last. Windows and some mounts cannot open or sync a folder.
-fn sync_folder(folder: &Path) -> io::Result<()> {
+fn sync_folder(folder: &Path) -> Result<()> {
     use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
     match File::open(folder).and_then(|folder| folder.sync_all()) {
         Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => {
             Ok(())
         }
-        outcome => outcome,
+        outcome => outcome.map_err(|error| failed("sync", folder, error)),
     }
+}
+
+fn failed(action: &str, path: &Path, error: io::Error) -> Error {
+    Error::from(error).context(format_args!("cannot {action} {}", path.display()))
+}
+
+/// For a failure that comes too late to leave the earlier checkpoint.
+fn unfinished(error: Error) -> Error {
+    error.context("the new checkpoint is in place, but may not survive a power cut")
 }

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::fs::{File, Metadata, OpenOptions};
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 
 use super::{
-    IndexText, create, discard, earlier_access, free_shard_names, listed_shards, remove,
-    sync_folder,
+    IndexText, create, discard, earlier_access, free_shard_names, listed_shards, put, remove,
+    sync_folder, unfinished,
 };
 use crate::checkpoint::write::target::{Target, is_shard_of};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Files that are written under their final names. Dropping it unfinished removes them.
 pub struct Overwrite<'a> {
@@ -42,8 +42,27 @@ impl<'a> Overwrite<'a> {
         Ok(Self { target, shards, access, created: Vec::new() })
     }
 
+    /// Has `fill` write the single file or each shard, given its number, and adds the index.
+    pub fn write(
+        mut self,
+        mut fill: impl FnMut(usize, &File) -> Result<()>,
+        index: IndexText<'_>,
+        sync: bool,
+    ) -> Result<()> {
+        let lost = |error: Error| error.context("with `atomic(false)`, no checkpoint is left");
+        (0..self.shards.len().max(1))
+            .try_for_each(|n| fill(n, &self.next_file()?))
+            .map_err(lost)?;
+        if !self.shards.is_empty() {
+            let text = index(&self.shards);
+            self.next_file().and_then(|file| put(&file, text, sync)).map_err(|e| lost(e.into()))?;
+        }
+        self.created.clear();
+        if sync { sync_folder(&self.target.folder).map_err(unfinished) } else { Ok(()) }
+    }
+
     /// Creates the single file, or else each shard in turn and then the index.
-    pub fn next_file(&mut self) -> io::Result<File> {
+    fn next_file(&mut self) -> io::Result<File> {
         let path = match self.shards.get(self.created.len()) {
             Some(name) => self.target.folder.join(name),
             None if self.shards.is_empty() => self.target.file(),
@@ -53,18 +72,6 @@ impl<'a> Overwrite<'a> {
         let file = create(&path, OpenOptions::new().create(true).truncate(true), like)?;
         self.created.push(path);
         Ok(file)
-    }
-
-    pub fn finish(mut self, index: IndexText<'_>, sync: bool) -> Result<()> {
-        if !self.shards.is_empty() {
-            let mut file = self.next_file()?;
-            file.write_all(index(&self.shards).as_bytes())?;
-            if sync {
-                file.sync_all()?;
-            }
-        }
-        self.created.clear();
-        Ok(if sync { sync_folder(&self.target.folder) } else { Ok(()) }?)
     }
 }
 

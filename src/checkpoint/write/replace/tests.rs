@@ -43,7 +43,8 @@ fn names(folder: &Path) -> BTreeSet<String> {
 fn interrupt(target: &Target, old: usize, new: usize, stop: usize) -> bool {
     draft(target, old, "old").commit(&index).unwrap();
     let doomed = draft(target, new, "new");
-    let steps = doomed.plan(&index).unwrap();
+    let plan = doomed.plan(&index).unwrap();
+    let steps: Vec<_> = plan.switch.into_iter().chain(plan.rest).collect();
     doomed.run(&steps[..stop]).unwrap();
     doomed.abandon();
     stop < steps.len()
