@@ -90,9 +90,10 @@ impl DlPack {
     /// 1. The pointer is null, or a tensor that follows the protocol and that nobody else will
     ///    delete. Its deleter may run on any thread.
     /// 2. The other side does not write to the data while a tensor made from it, or a clone of
-    ///    one, is being read: while a view or guard lives, or during a copy or a save. What it
-    ///    writes to `bool`s is 0 or 1.
+    ///    one, is being read: while a view or guard lives, or during a copy or a save.
     /// 3. Without the read-only flag, it also does not read the data while this side writes.
+    /// 4. What it writes to `bool`s from now on is 0 or 1. On a GPU, where they are not checked,
+    ///    they are so already.
     pub unsafe fn from_raw(managed: *mut c_void, stream: Stream) -> Result<Self> {
         // SAFETY: the caller's first promise.
         let managed = unsafe { Managed::from_raw(managed.cast()) }.map_err(malformed)?;

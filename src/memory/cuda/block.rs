@@ -121,6 +121,8 @@ impl Drop for DeviceBlock {
         if self.start != 0
             && let Err(error) = self.free()
         {
+            // Work on the memory may still be queued, so its owner must not free it either.
+            std::mem::forget(self.owner.take());
             log::warn!("cannot free {} bytes on cuda:{}: {error}", self.len, self.gpu.ordinal);
         }
     }

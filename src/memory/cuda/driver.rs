@@ -45,6 +45,9 @@ pub(crate) fn find_driver() -> Result<(), String> {
 }
 
 /// Whether anything in this process has started the driver.
+///
+/// The driver has no call for that. It does promise `NOT_INITIALIZED` from any call before
+/// `cuInit`, which is the only way to learn of another library's start.
 pub(crate) fn has_started() -> bool {
     let asleep = Err(DriverError(sys::CUresult::CUDA_ERROR_NOT_INITIALIZED));
     VISIBLE_AT_START.get().is_some()

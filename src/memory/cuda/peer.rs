@@ -61,8 +61,8 @@ fn test_link(source: Gpu, target: Gpu) -> Result<bool> {
 /// Memory from a pool has access rights of its own, apart from the context's.
 fn set_access(pool: Option<sys::CUmemoryPool>, guest: Gpu, rights: sys::CUmemAccess_flags) {
     // `CUmemAccessDesc` changed its Rust shape between CUDA versions, but not its layout: a
-    // location type (a device), that location's id, and the rights.
-    let access: [i32; 3] = [1, guest.device, rights as i32];
+    // location type (a device), that device's ordinal, and the rights.
+    let access: [i32; 3] = [1, guest.ordinal as i32, rights as i32];
     const { assert!(size_of::<sys::CUmemAccessDesc>() == size_of::<[i32; 3]>()) };
     if let Some(pool) = pool {
         // SAFETY: the pool came from the driver, and `access` is one descriptor.

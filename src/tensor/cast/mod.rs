@@ -10,7 +10,7 @@ mod tests;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use super::DType;
+use super::{DType, normalise_bools};
 use crate::error::{Error, Result, bail, err};
 
 /// Converts every element, and says whether all of them fitted.
@@ -51,7 +51,8 @@ fn kernel(from: DType, to: DType) -> Option<Kernel> {
     match from {
         _ if from != to => float::kernel::<Fastest>(from, to).or_else(|| integer::kernel(from, to)),
         DType::Bool => Some(|src, dst| {
-            dst.iter_mut().zip(src).for_each(|(out, &byte)| *out = byte.min(1));
+            dst.copy_from_slice(src);
+            normalise_bools(dst);
             true
         }),
         _ => Some(|src, dst| {
