@@ -362,6 +362,7 @@ fn in_child(label: &str, vars: &[(&'static str, OsString)], part: impl FnOnce())
         [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
     let passed = output.status.success() && stdout.contains(CHILD_DONE);
     assert!(passed, "with {label}: {}\n{stdout}{stderr}", output.status);
+    print!("{stdout}");
     stderr.lines().filter(|line| line.starts_with("skipped ")).for_each(announce);
 }
 
@@ -369,7 +370,7 @@ fn test_name() -> String {
     thread::current().name().expect("a test's own thread has its name").to_owned()
 }
 
-fn skip(needs: &str) {
+pub fn skip(needs: &str) {
     announce(&format!("skipped {}: it needs {needs}", test_name()));
 }
 
