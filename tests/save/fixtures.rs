@@ -93,13 +93,48 @@ fn check_samples(folder: &Path) -> Outcome {
     Ok(())
 }
 
+/// Files with no persistent value, whose metadata would read as an alias and as a record.
+const ANNOTATED: [&str; 4] =
+    ["annotated.safetensors", "annotated.pt", "annotated.npz", "resaved/model.safetensors"];
+const ANNOTATIONS: [(&str, &str); 2] = [("best", "a"), ("paramtree.version", "mine")];
+
+fn bare() -> StateDict {
+    StateDict::from_iter(["a", "b"].map(|key| (key, patterned(DType::I16, &[3]))))
+}
+
+fn check_annotated(folder: &Path) -> Outcome {
+    for name in ANNOTATED {
+        assert_holds(&folder.join(name), &bare());
+        let checkpoint = Checkpoint::open(folder.join(name))?;
+        assert_eq!(checkpoint.plain_values().len(), 0, "{name}");
+        for (entry, text) in ANNOTATIONS {
+            assert_eq!(checkpoint.metadata()[entry], text, "{name}");
+        }
+    }
+    Ok(())
+}
+
 fn data(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name)
 }
 
 #[test]
 fn the_first_releases_files_open() -> Outcome {
-    check_samples(&data("fixtures/v1"))
+    check_samples(&data("fixtures/v1"))?;
+    check_annotated(&data("fixtures/v1"))
+}
+
+#[test]
+fn todays_annotated_files_open() -> Outcome {
+    let folder = tempdir()?;
+    fs::create_dir(folder.path().join("resaved"))?;
+    // Twice, so that the shards take a suffix.
+    for name in ANNOTATED.repeat(2) {
+        let save = Save::new(folder.path().join(name));
+        let save = ANNOTATIONS.iter().fold(save, |save, &(entry, text)| save.metadata(entry, text));
+        bare().save(if name.starts_with("resaved") { save.max_shard_bytes(6) } else { save })?;
+    }
+    check_annotated(folder.path())
 }
 
 /// They are kept if `PARAMTREE_TEST_OUTPUT` names a folder for them.

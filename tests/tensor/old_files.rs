@@ -1,12 +1,14 @@
 //! What was written before: by ndarray, and by the first release.
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
 
 use paramtree::float8::{F8E4M3, F8E5M2};
 use paramtree::half::{bf16, f16};
 use paramtree::ndarray::{Array, Array2, Dimension, Ix1, Ix2, arr0, array};
-use paramtree::{AnyTensor, DType, Element, Param, Tensor};
-use serde::Serialize;
+use paramtree::{AnyTensor, DType, Device, Element, Location, Param, Placement, Shared, Tensor};
+use serde::{Deserialize, Serialize};
 
 use crate::samples::{Format, Outcome, assert_same, sample};
 
@@ -95,5 +97,48 @@ fn the_first_releases_files_open() -> Outcome {
             assert_same(tensor, &sample(dtype.parse::<DType>()?));
         }
     }
+    Ok(())
+}
+
+/// Every other type that has a serde form.
+#[derive(Serialize, Deserialize)]
+struct Forms {
+    devices: Vec<Device>,
+    dtypes: Vec<DType>,
+    placement: Placement,
+    location: Location,
+    shared: Shared<Param<f32, Ix2>>,
+}
+
+const DEVICES: &str = "cpu cuda:1 @cupy:2 native:3 @intel64 pinned mps:0 wgpu:1 mlu:1 npu:2 musa:3";
+const DTYPES: &str = "f64 f32 f16 bf16 f8_e4m3 f8_e5m2 i64 i32 i16 i8 u64 u32 u16 u8 bool";
+
+fn placement() -> paramtree::Result<Placement> {
+    let gpus = Placement::new().assign("", "cuda:0")?.assign("h.9", "cuda:1")?;
+    gpus.assign("h.10", "cpu")?.offload("h.11").assign("ln_f", "native:1")
+}
+
+fn spaced(items: &[impl ToString]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn the_first_releases_devices_dtypes_and_placements_open() -> Outcome {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/fixtures");
+    for (format, extension) in [
+        (Format::Json, "json"),
+        (Format::Postcard, "postcard"),
+        (Format::MessagePack, "msgpack"),
+        (Format::NamedMessagePack, "named.msgpack"),
+    ] {
+        let forms: Forms =
+            format.read(&fs::read(folder.join(format!("forms-0.1.{extension}")))?)?;
+        assert_eq!([spaced(&forms.devices), spaced(&forms.dtypes)], [DEVICES, DTYPES]);
+        assert_eq!((forms.placement, forms.location), (placement()?, Location::Disk));
+        assert_same(&forms.shared.read(), &sample(DType::F32));
+    }
+    let device_map =
+        Placement::from_json(&fs::read_to_string(folder.join("device_map-0.1.json"))?)?;
+    assert!(device_map.iter().eq(placement()?.iter()));
     Ok(())
 }
