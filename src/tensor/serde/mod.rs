@@ -8,9 +8,18 @@ mod scalar;
 mod write;
 
 use super::DType;
+use crate::error::{Bytes, err};
 
 const NAME: &str = "Array";
 const FIELDS: &[&str] = &["v", "dim", "data"];
+
+/// Makes room for `more` items. The input decides how many come, so running out is an error.
+fn reserve<T>(items: &mut Vec<T>, more: usize) -> crate::Result<()> {
+    items.try_reserve(more).map_err(|_| {
+        let bytes = Bytes(((items.len() + more) * size_of::<T>()) as u64);
+        err!(OutOfMemory, "cpu has no room for a tensor of {bytes} or more")
+    })
+}
 
 /// How `data` holds the elements.
 #[derive(Clone, Copy, PartialEq)]

@@ -8,7 +8,7 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::scalar::{Scalar, ScalarSeed};
-use super::{Encoding, FIELDS, Form, NAME};
+use super::{Encoding, FIELDS, Form, NAME, reserve};
 use crate::error::{Result, bail};
 use crate::limits;
 use crate::tensor::{AnyTensor, DType, Element, Param, Shape, Tensor, byte_len};
@@ -199,8 +199,11 @@ impl<'de> Visitor<'de> for DataSeed {
         Ok(Data::Raw(bytes.into()))
     }
 
-    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Data<'de>, E> {
-        Ok(Data::Raw(bytes.to_vec().into()))
+    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Data<'de>, E> {
+        let mut copy = Vec::new();
+        reserve(&mut copy, bytes.len()).map_err(E::custom)?;
+        copy.extend_from_slice(bytes);
+        Ok(Data::Raw(copy.into()))
     }
 
     fn visit_byte_buf<E>(self, bytes: Vec<u8>) -> Result<Data<'de>, E> {
@@ -211,7 +214,12 @@ impl<'de> Visitor<'de> for DataSeed {
         let mut scalars =
             std::iter::from_fn(|| items.next_element_seed(ScalarSeed(self.0)).transpose());
         let Some(form) = self.0 else {
-            return scalars.collect::<Result<_, _>>().map(Data::Undecoded);
+            let mut undecoded = Vec::new();
+            for scalar in scalars {
+                reserve(&mut undecoded, 1).map_err(de::Error::custom)?;
+                undecoded.push(scalar?);
+            }
+            return Ok(Data::Undecoded(undecoded));
         };
         let mut bytes = Vec::new();
         scalars

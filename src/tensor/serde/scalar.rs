@@ -5,7 +5,7 @@ use std::fmt;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, Unexpected, Visitor};
 use serde::{Serialize, Serializer};
 
-use super::{Encoding, Form};
+use super::{Encoding, Form, reserve};
 use crate::error::{Result, bail};
 use crate::tensor::{DType, cast_bits};
 
@@ -53,6 +53,7 @@ impl Scalar {
     /// Adds this to the bytes of a tensor that is stored in `form`.
     pub(super) fn append(self, form: Form, bytes: &mut Vec<u8>) -> Result<()> {
         let dtype = form.scalar_dtype();
+        reserve(bytes, dtype.size())?;
         bytes.extend_from_slice(&self.bits(dtype)?.to_le_bytes()[..dtype.size()]);
         Ok(())
     }
