@@ -50,7 +50,12 @@ fn lookup(text: &str) -> Option<DeviceType> {
 
 fn refusal(text: &str) -> Error {
     let hint = suggestion(text).map(|near| format!("; did you mean `{near}`?"));
-    let hint = hint.as_deref().unwrap_or(".");
+    let hint = match hint.as_deref() {
+        _ if text.contains(',') => {
+            "; a `Device` is one device, and `DeviceManager::new` reads a list."
+        }
+        hint => hint.unwrap_or("."),
+    };
     err!(InvalidDevice, "{} is not a device{hint} The forms are {FORMS}", Quoted(text))
 }
 

@@ -68,6 +68,7 @@ fn a_refusal_lists_the_forms_and_suggests_the_near_one() {
         assert!(error.to_string().contains("native:N"));
     }
     refused("cpu:1".parse::<Device>(), InvalidDevice, "`native:1`");
+    refused("cuda:0,1".parse::<Device>(), InvalidDevice, "`DeviceManager::new` reads a list");
     refused("auto".parse::<Device>(), InvalidDevice, "get_device");
     for other in ["xpu:0", "", "meta"] {
         assert!(
