@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use super::Format;
 use super::input::Input;
 use super::plain::Plain;
-use crate::error::{Bytes, Quoted, Result, bail};
+use crate::error::{Quoted, Result, bail};
 use crate::limits;
 use crate::tensor::{DType, Shape, byte_len};
 
@@ -132,7 +132,6 @@ impl Catalog {
     }
 
     fn check_views(&self) -> Result<()> {
-        let (mut total, mut inflated) = (0_u64, 0_u64);
         for Entry { key, view, .. } in self.entries.iter().filter(|e| e.alias_of.is_none()) {
             let bytes = byte_len(view.dtype, &view.shape).map_err(|error| error.at(key))?;
             let (end, len) = (view.end(bytes), self.blobs[view.blob].len);
@@ -140,21 +139,6 @@ impl Catalog {
                 let key = Quoted(key);
                 bail!(Format, "{key} is truncated: it needs {end} bytes of a storage of {len}");
             }
-            total = total.saturating_add(bytes as u64);
-            // Each view of a deflated blob is reached by inflating from the blob's start.
-            inflated = inflated.saturating_add(self.blobs[view.blob].deflated.map_or(0, |_| end));
-        }
-
-        let stored = self.inputs.iter().map(Input::len).fold(0, u64::saturating_add);
-        let allowed = (self.blobs.iter().map(|blob| blob.len))
-            .chain([stored.saturating_mul(limits::EXPANSION), limits::EXPANSION_ALLOWANCE])
-            .fold(0, u64::saturating_add);
-        if total > allowed {
-            let (stored, total, allowed) = (Bytes(stored), Bytes(total), Bytes(allowed));
-            bail!(Limit, "its views expand {stored} to {total}, and the limit is {allowed}");
-        }
-        if inflated.saturating_sub(allowed) / limits::DEFLATE_RATIO > stored {
-            bail!(Limit, "too many views share compressed storage; zip it without compression");
         }
         Ok(())
     }
@@ -194,7 +178,7 @@ impl View {
     }
 
     /// Where in the blob the last element ends, given the tensor's length in `bytes`.
-    fn end(&self, bytes: usize) -> u64 {
+    pub fn end(&self, bytes: usize) -> u64 {
         let span = match &self.strides {
             Some(strides) if bytes > 0 => (self.shape.iter().zip(&**strides))
                 .map(|(&len, &stride)| (len as u64 - 1).saturating_mul(stride as u64))

@@ -29,6 +29,21 @@ pub fn deflated(name: &str, data: &[u8]) -> Member {
     Member { method: 8, packed: encoder.finish().unwrap(), ..stored(name, data) }
 }
 
+/// `head`, `part` so many `times`, and `tail`, without the cost of compressing them all.
+pub fn repeated(name: &str, head: &[u8], part: &[u8], times: usize, tail: &[u8]) -> Member {
+    // A flush ends the blocks on a whole byte, so that others can follow them.
+    let blocks = |data| {
+        let mut encoder = DeflateEncoder::new(Vec::new(), Compression::default());
+        encoder.write_all(data).and_then(|()| encoder.flush()).unwrap();
+        encoder.get_ref().clone()
+    };
+    let packed = [blocks(head), blocks(part).repeat(times), deflated("", tail).packed].concat();
+    let mut crc = crc32fast::Hasher::new();
+    [head].into_iter().chain(vec![part; times]).chain([tail]).for_each(|data| crc.update(data));
+    let len = (head.len() + part.len() * times + tail.len()) as u32;
+    Member { method: 8, crc: crc.finalize(), len, packed, ..stored(name, b"") }
+}
+
 pub fn zip(members: &[Member]) -> Vec<u8> {
     let (mut file, mut directory) = (Vec::new(), Vec::new());
     for Member { name, flags, method, crc, len, packed, offset } in members {

@@ -49,6 +49,16 @@ fn each_damaged_zip_archive_names_its_fault() {
 }
 
 #[test]
+fn a_directory_record_cannot_swallow_the_next() {
+    let array = npy("|u1", "", &[1]);
+    let mut file = zip(&[stored("a.npy", &array), stored("b.npy", &array)]);
+    let first = file.windows(4).position(|bytes| bytes == b"PK\x01\x02").unwrap();
+    // The length of its comment becomes that of a whole record.
+    file[first + 32] = 46 + 5;
+    assert_fails(read(file), Format, "lists 1 of its 2 files");
+}
+
+#[test]
 fn each_damaged_array_names_its_fault() {
     let cases = [
         (npy("<f4", "2,", &[0; 7]), "truncated"),
@@ -56,7 +66,8 @@ fn each_damaged_array_names_its_fault() {
         (npy("<f4", "-1,", &[]), "header is invalid"),
         (npy("<c8", "", &[0; 8]), "dtype `<c8`"),
         (npy("<U1", "1,", &[0; 4]), "array of strings"),
-        (b"\x93NUMPY\x04\0\0\0\0\0".into(), "version 4"),
+        (b"\x93NUMPY\x04\0\0\0\0\0".into(), "version 4.0"),
+        (b"\x93NUMPY\x01\x01\0\0\0\0".into(), "version 1.1"),
         (zip(&[stored("a.npy", &[0; 64])]), "`a.npy`: it does not start like a NumPy array"),
     ];
     for (file, part) in cases {

@@ -1,13 +1,16 @@
 //! Reading every checkpoint format: real files, damaged ones and hostile ones.
 
 mod build;
+mod capped;
 mod conformance;
 mod damaged;
 mod heap;
 mod hostile;
 mod mutation;
+mod paths;
 mod scale;
 mod shards;
+mod spellings;
 
 use std::path::{Path, PathBuf};
 

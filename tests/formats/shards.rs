@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tempfile::tempdir;
 
 use crate::assert_fails;
-use crate::build::{dict, string, tensor, torch};
+use crate::build::{dict, int, string, tensor, torch};
 
 const INDEX: &str = "model.safetensors.index.json";
 
@@ -110,6 +110,13 @@ fn an_edited_index_opens() {
 }
 
 #[test]
+fn an_edited_device_map_keeps_its_order_inside_a_configuration() {
+    let text = "\u{feff}{\r\n\"n\": 1e999,\r\n\"device_map\":\r\n {\"z\": 0, \"_why\": \"-\", \"a\": 1}}\r\n";
+    let placement = paramtree::Placement::from_json(text).unwrap();
+    assert_eq!(placement.iter().map(|(prefix, _)| prefix).collect::<Vec<_>>(), ["z", "a"]);
+}
+
+#[test]
 fn every_missing_shard_is_named_before_any_is_opened() {
     let folder = tempdir().unwrap();
     fs::write(folder.path().join("damaged"), "").unwrap();
@@ -206,6 +213,42 @@ fn aliases_and_records_span_shards() {
     assert_eq!(state.ties().collect::<Vec<_>>(), [("head", "b"), ("twin", "a")]);
     assert_eq!(checkpoint.value("step").unwrap(), Some(7));
     assert_eq!(checkpoint.metadata().keys().collect::<Vec<_>>(), ["by"]);
+}
+
+#[test]
+fn shards_must_agree_on_a_value_unless_the_index_picks_one() {
+    let folder = tempdir().unwrap();
+    let write = |name: &str, step| {
+        let nan = [&b"G"[..], &f64::NAN.to_be_bytes()].concat();
+        let items = [(name, tensor("0", 0, &[], &[])), ("step", int(step)), ("loss", nan)];
+        let items = items.map(|(key, value)| (string(key), value));
+        fs::write(folder.path().join(name), torch(&dict(items))).unwrap();
+    };
+    let step = || Checkpoint::open(&folder)?.value::<u8>("step");
+    index(folder.path().join(INDEX), json!({ "a": "a", "b": "b" }));
+    write("a", 1);
+    write("b", 1);
+    assert_eq!(step().unwrap(), Some(1));
+    write("b", 2);
+    assert_fails(step(), Format, "`a` and `b` disagree on `step`");
+    index(folder.path().join(INDEX), json!({ "a": "a", "b": "b", "step": "b" }));
+    assert_eq!(step().unwrap(), Some(2));
+}
+
+#[test]
+fn shards_must_agree_on_records_and_aliases_but_not_on_other_metadata() {
+    let folder = tempdir().unwrap();
+    two_shards(folder.path());
+    let open = |name: &str, first: &str, second: &str| {
+        shard(folder.path().join("one"), &["a"], 1, json!({ name: first }));
+        shard(folder.path().join("two"), &["b"], 2, json!({ name: second }));
+        Checkpoint::open(&folder)
+    };
+    assert_fails(open("paramtree.value.step", "1", "2"), Format, "`two` disagree on `step`");
+    assert_fails(open("paramtree.version", "1", "2"), Format, "disagree on `paramtree.version`");
+    assert_fails(open("head", "a", "b"), Format, "disagree on `head`");
+    assert_fails(open("head", "note", "b"), Format, "disagree on `head`");
+    assert_eq!(open("written", "09:00", "09:01").unwrap().metadata()["written"], "09:00");
 }
 
 #[test]

@@ -60,10 +60,10 @@ impl Index {
     }
 
     /// The strings in the index's metadata. `huggingface_hub` keeps a set's aliases there.
-    pub fn metadata(&self) -> impl Iterator<Item = (&str, String)> {
+    pub fn metadata(&self) -> impl Iterator<Item = (String, String)> {
         let fields = self.metadata.iter().flatten();
         fields.filter_map(|(name, value)| {
-            Some((name.as_str(), serde_json::from_str(value.get()).ok()?))
+            Some((name.clone(), serde_json::from_str(value.get()).ok()?))
         })
     }
 }

@@ -1,10 +1,13 @@
 //! The file formats. Each turns a file's headers into a [`Catalog`], and reads no tensor data.
 
+mod budget;
+mod expansion;
 mod folder;
 pub(super) mod index;
 pub(super) mod numpy;
 pub(super) mod pickle;
 pub(super) mod records;
+mod repeats;
 pub(super) mod safetensors;
 mod shards;
 mod sniff;
@@ -14,6 +17,7 @@ mod zip;
 use std::path::Path;
 use std::sync::Arc;
 
+use self::budget::Budget;
 pub(super) use self::folder::{FOREIGN_EXTENSIONS, index_of_shard};
 use self::index::Index;
 use self::sniff::Content;
@@ -57,40 +61,44 @@ pub(crate) fn open(path: &Path) -> Result<Catalog> {
 }
 
 fn open_resolved(path: &Path) -> Result<Catalog> {
-    let input = Input::open(path)?;
+    let (input, budget) = (Input::open(path)?, Budget::default());
     let catalog = match sniff::content(&input) {
-        Ok(Content::Json) => shards::read(&Index::read(&input)?, path),
-        _ => read(input),
+        Ok(Content::Json) => {
+            budget.add_file(input.len());
+            shards::read(&Index::read(&input)?, path, &budget)
+        }
+        _ => read(input, &budget),
     };
-    finish(catalog?).map_err(|error| error.context(path.display()))
+    finish(catalog?, &budget).map_err(|error| error.context(path.display()))
 }
 
 /// Opens a single file that is already in memory.
 pub(crate) fn open_bytes(bytes: Arc<dyn AsRef<[u8]> + Send + Sync>) -> Result<Catalog> {
     let input = Input::from_bytes(bytes);
-    let name = input.to_string();
-    finish(read(input)?).map_err(|error| error.context(name))
+    let (name, budget) = (input.to_string(), Budget::default());
+    finish(read(input, &budget)?, &budget).map_err(|error| error.context(name))
 }
 
 /// Lists one file. Aliases and our records stay in its metadata, for they may span shards.
-fn read(input: Input) -> Result<Catalog> {
-    let mut catalog = parse(&input).map_err(|error| error.context(&input))?;
+fn read(input: Input, budget: &Budget) -> Result<Catalog> {
+    budget.add_file(input.len());
+    let mut catalog = parse(&input, budget).map_err(|error| error.context(&input))?;
     catalog.inputs.push(input);
     Ok(catalog)
 }
 
-fn parse(input: &Input) -> Result<Catalog> {
+fn parse(input: &Input, budget: &Budget) -> Result<Catalog> {
     match sniff::content(input)? {
         Content::Safetensors => safetensors::read(input),
         Content::Zip => {
             let members = zip::members(input)?;
             match torch::root(&members) {
-                Some(root) => torch::read_zip(input, &members, root),
-                None => numpy::read_npz(input, members),
+                Some(root) => torch::read_zip(input, &members, root, budget),
+                None => numpy::read_npz(input, members, budget),
             }
         }
-        Content::TorchLegacy => torch::read_legacy(input),
-        Content::Npy => numpy::read_npy(input),
+        Content::TorchLegacy => torch::read_legacy(input, budget),
+        Content::Npy => numpy::read_npy(input, budget),
         Content::Json => bail!(
             Format,
             "this is JSON and holds no tensors; a shard index is opened by its own path"
@@ -98,14 +106,16 @@ fn parse(input: &Input) -> Result<Catalog> {
     }
 }
 
-fn finish(mut catalog: Catalog) -> Result<Catalog> {
+fn finish(mut catalog: Catalog, budget: &Budget) -> Result<Catalog> {
     // Before the aliases are made: each takes far more memory than its line of metadata.
     if catalog.entries.len() + catalog.metadata.len() > limits::TENSORS {
         bail!(Limit, "it has more than the limit of {} keys", limits::TENSORS);
     }
     records::link_aliases(&mut catalog);
-    records::unpack(&mut catalog)?;
+    records::unpack(&mut catalog, budget)?;
+    budget.spend(catalog.values.iter().map(|(_, value)| value.reading_cost()).sum())?;
     catalog.validate()?;
+    expansion::check(&catalog)?;
     Ok(catalog)
 }
 
@@ -119,6 +129,6 @@ mod tests {
         let mut catalog = Catalog::new(Format::Safetensors);
         let names = (0..=limits::TENSORS).map(|n| (format!("{n:07}"), String::new()));
         catalog.metadata = names.collect();
-        assert_eq!(finish(catalog).unwrap_err().kind(), ErrorKind::Limit);
+        assert_eq!(finish(catalog, &Budget::default()).unwrap_err().kind(), ErrorKind::Limit);
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::mem;
 
+use super::Budget;
 use crate::checkpoint::catalog::{Catalog, Entry};
 use crate::checkpoint::plain::Plain;
 use crate::error::{Quoted, Result, bail};
@@ -25,8 +26,8 @@ pub(super) fn link_aliases(catalog: &mut Catalog) {
     let stored: HashMap<&str, usize> = entries.iter().map(|e| e.key.as_str()).zip(0..).collect();
     let mut aliases = Vec::new();
     metadata.retain(|name, text| {
-        let kept = stored.get(text.as_str());
-        let kept = kept.filter(|_| !is_reserved(name, text) && !stored.contains_key(name.as_str()));
+        let is_alias = is_alias(name, text, |key| stored.contains_key(key));
+        let kept = stored.get(text.as_str()).filter(|_| is_alias);
         aliases.extend(kept.map(|&kept| Entry {
             key: name.clone(),
             view: entries[kept].view.clone(),
@@ -35,6 +36,10 @@ pub(super) fn link_aliases(catalog: &mut Catalog) {
         kept.is_none()
     });
     entries.append(&mut aliases);
+}
+
+pub(super) fn is_alias(name: &str, text: &str, is_stored: impl Fn(&str) -> bool) -> bool {
+    is_stored(text) && !is_stored(name) && !is_reserved(name, text)
 }
 
 /// Whether an entry has a meaning of its own, even if a tensor happens to be called `pt` or `1`.
@@ -56,7 +61,7 @@ pub(super) fn push_value(catalog: &mut Catalog, key: String, value: Plain) {
 }
 
 /// Replaces our records in the metadata with what they stand for.
-pub(super) fn unpack(catalog: &mut Catalog) -> Result<()> {
+pub(super) fn unpack(catalog: &mut Catalog, budget: &Budget) -> Result<()> {
     if let Some(version) = catalog.metadata.remove(VERSION_NAME)
         && !version.parse().is_ok_and(|version| (1..=VERSION).contains(&version))
     {
@@ -69,7 +74,8 @@ pub(super) fn unpack(catalog: &mut Catalog) -> Result<()> {
     }
     for (name, text) in mem::take(&mut catalog.metadata) {
         if let Some(key) = name.strip_prefix(VALUE_PREFIX) {
-            let value = Plain::from_text(&text)
+            let value = (budget.spend(Plain::parsing_cost(&text)))
+                .and_then(|()| Plain::from_text(&text))
                 .map_err(|error| error.context(format_args!("the value {}", Quoted(key))))?;
             catalog.values.push((key.into(), value));
         } else {

@@ -1,45 +1,67 @@
 //! Joining the shards that an index names into one catalog.
 
 use std::collections::{HashMap, HashSet};
+use std::mem;
 use std::path::Path;
 
-use super::Format;
 use super::index::Index;
+use super::repeats::Repeats;
+use super::{Budget, Format};
 use crate::checkpoint::catalog::Catalog;
 use crate::checkpoint::input::Input;
 use crate::checkpoint::sys;
 use crate::error::{Error, Quoted, Result, bail};
 
 /// Lists the set whose index is at `path`.
-pub(super) fn read(index: &Index, path: &Path) -> Result<Catalog> {
+pub(super) fn read(index: &Index, path: &Path, budget: &Budget) -> Result<Catalog> {
     // Links stay unresolved: in the Hub's cache, only the links have the shards' names.
     let shard_path = |name: &str| path.with_file_name(name);
+    let blame = |error: Error| error.context(path.display());
     let names = index.shards();
     let missing = names.iter().filter(|name| matches!(shard_path(name).try_exists(), Ok(false)));
     (names.iter().try_for_each(|name| check_inside(path, name)))
         .and_then(|()| check_present(missing))
-        .map_err(|error| error.context(path.display()))?;
+        .map_err(blame)?;
 
     let mut set = Catalog::new(Format::Safetensors);
-    let mut valued = HashSet::new();
+    let (mut repeats, mut files) = (Repeats::default(), HashMap::new());
     // The rest of the program needs descriptors too, perhaps for other sets.
     let held_open = sys::open_file_limit() / 4;
     for name in names {
         let file = shard_path(name);
-        let mut shard = super::read(Input::open(&file)?)?;
+        let input = Input::open(&file)?;
+        // Each name would raise the limits, which grow with the length of the files.
+        if let Some(other) = identity(&file).and_then(|identity| files.insert(identity, name)) {
+            let (other, name) = (Quoted(other), Quoted(name));
+            bail!(Format, "{}: the shards {other} and {name} are one file", path.display());
+        }
+        let mut shard = super::read(input, budget)?;
         if set.inputs.len() >= held_open {
             shard.inputs.iter_mut().try_for_each(|input| input.close(&file))?;
         }
-        // Some writers repeat their plain values in every shard.
-        shard.values.retain(|(key, _)| !valued.contains(key));
-        valued.extend(shard.values.iter().map(|(key, _)| key.clone()));
-        append(&mut set, shard, |key| index.weight_map.get(key).is_none_or(|home| home == name));
+        let keep = |key: &str| index.weight_map.get(key).is_none_or(|home| home == name);
+        let values = mem::take(&mut shard.values).into_iter().filter(|(key, _)| keep(key));
+        repeats.add_values(name, values).map_err(blame)?;
+        repeats.add_metadata(name, mem::take(&mut shard.metadata));
+        append(&mut set, shard, keep);
     }
-    for (name, text) in index.metadata() {
-        set.metadata.entry(name.into()).or_insert(text);
-    }
-    check_complete(&set, index).map_err(|error| error.context(path.display()))?;
+    let index_name = path.file_name().unwrap_or_default().to_string_lossy();
+    repeats.add_metadata(&index_name, index.metadata());
+    repeats.finish(&mut set).and_then(|()| check_complete(&set, index)).map_err(blame)?;
     Ok(set)
+}
+
+/// What all the names of one file have in common. Some mounts do not number their files.
+#[cfg(unix)]
+fn identity(file: &Path) -> Option<(u64, u64, u64, i64, i64)> {
+    use std::os::unix::fs::MetadataExt;
+    let found = file.metadata().ok().filter(|found| found.ino() != 0)?;
+    Some((found.dev(), found.ino(), found.len(), found.mtime(), found.mtime_nsec()))
+}
+
+#[cfg(not(unix))]
+fn identity(file: &Path) -> Option<std::path::PathBuf> {
+    file.canonicalize().ok()
 }
 
 /// Refuses a shard in a subfolder that is a link, which could lead anywhere.
@@ -63,7 +85,7 @@ fn check_present<'a>(mut missing: impl Iterator<Item = &'a &'a str>) -> Result<(
     Err(Error::from(std::io::Error::new(std::io::ErrorKind::NotFound, message)))
 }
 
-/// Adds a shard to the set. Where several shards hold a key, `keep` picks the index's choice.
+/// Adds a shard's tensors to the set. Where several shards hold a key, `keep` picks the index's choice.
 fn append(set: &mut Catalog, shard: Catalog, keep: impl Fn(&str) -> bool) {
     let (first_input, first_blob) = (set.inputs.len(), set.blobs.len());
     set.format = shard.format;
@@ -86,12 +108,7 @@ fn append(set: &mut Catalog, shard: Catalog, keep: impl Fn(&str) -> bool) {
         entry.view.blob += first_blob;
         set.entries.push(entry);
     }
-
-    set.values.extend(shard.values);
     set.skipped.extend(shard.skipped);
-    for (name, text) in shard.metadata {
-        set.metadata.entry(name).or_insert(text);
-    }
 }
 
 fn check_complete(set: &Catalog, index: &Index) -> Result<()> {

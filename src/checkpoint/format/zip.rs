@@ -6,10 +6,15 @@ use std::io::{self, BufReader, Read};
 use flate2::bufread::DeflateDecoder;
 use rawzip::{CompressionMethod, RangeReader, ReaderAt, ZipLocator};
 
+use super::Budget;
 use crate::checkpoint::catalog::Blob;
 use crate::checkpoint::input::Input;
+use crate::checkpoint::read::room;
 use crate::error::{Error, Quoted, Result, bail, err};
 use crate::limits;
+
+/// The best that deflate can do. A member that claims more is damaged.
+const DEFLATE_RATIO: u64 = 1032;
 
 /// Room for the longest record that a directory can hold: three fields of up to 64 KiB.
 const RECORD_BYTES: usize = 4 << 16;
@@ -26,16 +31,17 @@ pub(super) fn members(input: &Input) -> Result<Vec<Member>> {
     let located = ZipLocator::new().locate_in_reader(input, &mut buffer, input.len());
     let archive = located.map_err(|(_, error)| damaged(error))?;
 
-    let mut members = Vec::new();
+    let (mut members, mut listed) = (Vec::new(), 0_u64);
     let mut records = archive.entries(&mut buffer);
     while let Some(record) = records.next_entry().map_err(damaged)? {
+        listed += 1;
         if record.is_dir() {
             continue;
         }
         if members.len() == limits::TENSORS {
             bail!(Limit, "the zip archive has more than the limit of {} files", limits::TENSORS);
         }
-        let name = String::from_utf8_lossy(record.file_path().as_ref()).into_owned();
+        let name = decode_name(record.file_path().as_ref());
         let entry = archive.get_entry(record.wayfinder()).map_err(damaged)?;
         let (start, end) = entry.compressed_data_range();
         input.require(end)?;
@@ -44,7 +50,7 @@ pub(super) fn members(input: &Input) -> Result<Vec<Member>> {
         let deflated = match record.compression_method() {
             _ if record.flags().is_encrypted() => bail!(Format, "{} is encrypted", Quoted(&name)),
             CompressionMethod::STORE if len == packed => None,
-            CompressionMethod::DEFLATE if len / limits::DEFLATE_RATIO <= packed => Some(packed),
+            CompressionMethod::DEFLATE if len / DEFLATE_RATIO <= packed => Some(packed),
             CompressionMethod::STORE | CompressionMethod::DEFLATE => {
                 bail!(Format, "{} claims to hold {len} bytes in {packed}", Quoted(&name))
             }
@@ -57,8 +63,25 @@ pub(super) fn members(input: &Input) -> Result<Vec<Member>> {
         let blob = Blob { deflated, crc: Some(record.crc32()), ..Blob::stored(start, len) };
         members.push(Member { name, blob });
     }
+    // A damaged length in one record can swallow the next. Without zip64 the count has 16 bits,
+    // and writers let it wrap or stop at its highest value.
+    let counted = archive.entries_hint();
+    if listed as u16 != counted as u16 && listed.min(u16::MAX.into()) != counted {
+        bail!(Format, "the zip archive is damaged: it lists {listed} of its {counted} files");
+    }
     check_distinct(&members)?;
     Ok(members)
+}
+
+/// A name is in code page 437 unless a flag says UTF-8, but many writers of UTF-8 omit the flag.
+fn decode_name(name: &[u8]) -> String {
+    const UPPER_HALF: &str = "ÇüéâäàåçêëèïîìÄÅÉæÆôöòûùÿÖÜ¢£¥₧ƒáíóúñÑªº¿⌐¬½¼¡«»░▒▓│┤╡╢╖╕╣║╗╝╜╛┐\
+                              └┴┬├─┼╞╟╚╔╩╦╠═╬╧╨╤╥╙╘╒╓╫╪┘┌█▄▌▐▀αßΓπΣσµτΦΘΩδ∞φε∩≡±≥≤⌠⌡÷≈°∙·√ⁿ²■\u{a0}";
+    let decode = |&byte: &u8| match byte.checked_sub(0x80) {
+        Some(upper) => UPPER_HALF.chars().nth(upper.into()),
+        None => Some(byte.into()),
+    };
+    str::from_utf8(name).map_or_else(|_| name.iter().filter_map(decode).collect(), String::from)
 }
 
 /// Members that share bytes would let a small file inflate without bound.
@@ -91,29 +114,31 @@ fn damaged(error: rawzip::Error) -> Error {
 pub(super) struct Front<'a> {
     source: Box<dyn Read + 'a>,
     blob: &'a Blob,
+    budget: &'a Budget,
     bytes: Vec<u8>,
 }
 
 impl<'a> Front<'a> {
-    pub fn new(input: &'a Input, blob: &'a Blob) -> Self {
+    pub fn new(input: &'a Input, blob: &'a Blob, budget: &'a Budget) -> Self {
         let raw = BufReader::with_capacity(1024, RangeReader::new(input, blob.start..blob.end()));
         let source: Box<dyn Read> = match blob.deflated {
             Some(_) => Box::new(DeflateDecoder::new(raw)),
             None => Box::new(raw),
         };
-        Self { source, blob, bytes: Vec::new() }
+        Self { source, blob, budget, bytes: Vec::new() }
     }
 
     /// The first `len` bytes.
     pub fn first(&mut self, len: u64) -> Result<&[u8]> {
-        let limit = self.blob.deflated.map_or(limits::HEADER_BYTES, limits::header_inflated);
+        let limit = limits::HEADER_BYTES;
         if len > self.blob.len {
             bail!(Format, "it is truncated: it has {} bytes and needs {len}", self.blob.len);
         } else if len > limit {
             bail!(Limit, "it has {len} bytes that are not tensor data, and the limit is {limit}");
         }
         let have = self.bytes.len();
-        self.bytes.resize(have.max(len as usize), 0);
+        self.budget.spend(len.saturating_sub(have as u64))?;
+        room(&mut self.bytes, len as usize)?;
         self.source.read_exact(&mut self.bytes[have..]).map_err(|error| {
             let ours = error.downcast::<Error>();
             ours.unwrap_or_else(|error| err!(Format, "its compressed data is damaged: {error}"))

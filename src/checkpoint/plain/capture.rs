@@ -39,7 +39,10 @@ impl<'de> Visitor<'de> for Capture {
         visit_f32(f32) => Plain::F32,
         visit_f64(f64) => Plain::F64,
         visit_str(&str) => Plain::Str,
-        visit_bytes(&[u8]) => Plain::Bytes,
+    }
+
+    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Plain, E> {
+        Plain::from_bytes(bytes).map_err(E::custom)
     }
 
     fn visit_u128<E>(self, value: u128) -> Result<Plain, E> {

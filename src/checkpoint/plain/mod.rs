@@ -11,8 +11,8 @@ mod text;
 use std::fmt;
 
 pub(crate) use self::scalar::{from_scalar, read};
-use crate::error::{Error, err};
-use crate::limits;
+use crate::error::{Error, Result, err};
+use crate::{limits, memory};
 
 /// Any serde value, held exactly.
 ///
@@ -37,6 +37,13 @@ pub(crate) enum Plain {
 }
 
 impl Plain {
+    /// They may be a whole tensor's, so running out of memory is an error.
+    fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let mut copy = memory::zeroed_vec(bytes.len())?;
+        copy.copy_from_slice(bytes);
+        Ok(Self::Bytes(copy))
+    }
+
     /// Levels of containers inside one another.
     fn depth(&self) -> usize {
         let deepest = match self {

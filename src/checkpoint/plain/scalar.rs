@@ -27,6 +27,19 @@ pub(crate) fn read<T: DeserializeOwned>(value: &Plain) -> Result<T> {
         .or_else(|error| T::deserialize(&without_bytes(value)).map_err(|_| Error::from(error)))
 }
 
+impl Plain {
+    /// The memory that [`read`] can take to turn this value's bytes into lists.
+    pub fn reading_cost(&self) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes.len() as u64 * size_of::<Self>() as u64,
+            Self::Some(inner) => inner.reading_cost(),
+            Self::Seq(items) => items.iter().map(Self::reading_cost).sum(),
+            Self::Map(entries) => entries.iter().map(|(_, value)| value.reading_cost()).sum(),
+            _ => 0,
+        }
+    }
+}
+
 fn without_bytes(value: &Plain) -> Plain {
     match value {
         Plain::Bytes(bytes) => Plain::Seq(bytes.iter().map(|&n| Plain::Int(n.into())).collect()),

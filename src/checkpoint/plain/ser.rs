@@ -97,7 +97,10 @@ impl Serializer for Capture {
         serialize_f64(f64) => Plain::F64,
         serialize_char(char) => Plain::Str,
         serialize_str(&str) => Plain::Str,
-        serialize_bytes(&[u8]) => Plain::Bytes,
+    }
+
+    fn serialize_bytes(self, bytes: &[u8]) -> Result<Plain> {
+        Plain::from_bytes(bytes).map_err(SerdeError)
     }
 
     fn serialize_u128(self, value: u128) -> Result {

@@ -22,6 +22,14 @@ impl Plain {
         Text(self).to_string()
     }
 
+    /// About the most memory that [`from_text`](Self::from_text) can take beyond the text's length.
+    pub fn parsing_cost(text: &str) -> u64 {
+        /// What the allocator adds to a small block.
+        const OVERHEAD: usize = 16;
+        let items = text.bytes().filter(|byte| b"[{,:".contains(byte)).count();
+        items as u64 * (size_of::<Self>() + OVERHEAD) as u64
+    }
+
     pub fn from_text(text: &str) -> Result<Self> {
         let mut json = serde_json::Deserializer::from_str(text);
         // A `$map` takes two of JSON's levels for one of ours, so `Parser` does the counting.
@@ -173,6 +181,7 @@ impl<'de> Visitor<'de> for Parser<'_> {
         while let Some(item) = array.next_element_seed(self.child())? {
             items.push(item);
         }
+        items.shrink_to_fit();
         Ok(Plain::Seq(items))
     }
 
@@ -187,6 +196,7 @@ impl<'de> Visitor<'de> for Parser<'_> {
             }
             entries.push((Plain::Str(key), value));
         }
+        entries.shrink_to_fit();
         Ok(Plain::Map(entries))
     }
 }

@@ -5,10 +5,11 @@ use std::fmt;
 use serde::de::{self, MapAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::{Location, Origin, Placement};
 use crate::device::{Device, DeviceType};
-use crate::error::{Quoted, Result, bail, err};
+use crate::error::{Error, Quoted, Result, bail, err};
 
 impl Placement {
     /// Reads a `device_map` that a person may have edited.
@@ -17,21 +18,27 @@ impl Placement {
     /// `hf_device_map` field of some larger configuration, and notes under keys that start with
     /// `_`, `$`, `#` or `//`.
     pub fn from_json(text: &str) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}');
-        let Entries::<Value>(mut entries) = serde_json::from_str(text)
-            .map_err(|error| err!(Format, "the device map is not a JSON object: {error}"))?;
-        let nested = entries.iter().find_map(|(key, value)| {
-            value.as_object().filter(|_| matches!(key.as_str(), "device_map" | "hf_device_map"))
+        let parse = |text| {
+            let Entries::<&RawValue>(entries) = serde_json::from_str(text)
+                .map_err(|error| err!(Format, "the device map is not a JSON object: {error}"))?;
+            Ok::<_, Error>(entries)
+        };
+        let mut entries = parse(text.trim_start_matches('\u{feff}'))?;
+        let nested = entries.iter().find(|(key, value)| {
+            matches!(key.as_str(), "device_map" | "hf_device_map") && value.get().starts_with('{')
         });
-        if let Some(map) = nested {
-            entries = map.clone().into_iter().collect();
+        if let Some(&(_, map)) = nested {
+            entries = parse(map.get())?;
         }
         let mut placement = Self::new();
         for (prefix, value) in entries {
+            let is_scalar = value.get().starts_with(|c| matches!(c, '"' | '-' | '0'..='9'));
             let is_note = prefix.starts_with(['_', '$', '#', '/']);
-            match Location::deserialize(&value) {
+            match serde_json::from_str(value.get())
+                .and_then(|value: Value| Location::deserialize(value))
+            {
                 Ok(location) => placement.add(prefix, location, Origin::DeviceMap),
-                Err(_) if is_note || !(value.is_string() || value.is_number()) => {}
+                Err(_) if is_note || !is_scalar => {}
                 Err(error) => bail!(Format, "{} in the device map: {error}", Quoted(&prefix)),
             }
         }

@@ -50,11 +50,7 @@ impl Descr {
             }
             ("S", len) => Self::Bytes { size: len.parse().ok()? },
             ("O", _) => Self::Object,
-            ("?", "") => Self::Number { dtype: DType::Bool, big_endian },
-            _ => {
-                let dtype = *DType::ALL.iter().find(|&&dtype| type_code(dtype) == Some(code))?;
-                Self::Number { dtype, big_endian }
-            }
+            _ => Self::Number { dtype: number_type(code)?, big_endian },
         })
     }
 
@@ -89,6 +85,30 @@ impl Descr {
             Self::Object => None,
         }
     }
+}
+
+/// NumPy writes `f4`, but the format allows whatever `numpy.dtype` takes, such as `f` and `float32`.
+/// C's `long` is left out: its size is that of the machine that wrote it.
+fn number_type(code: &str) -> Option<DType> {
+    const LETTERS: [(&str, &str); 12] = [
+        ("d", "f8"),
+        ("f", "f4"),
+        ("e", "f2"),
+        ("q", "i8"),
+        ("i", "i4"),
+        ("h", "i2"),
+        ("b", "i1"),
+        ("Q", "u8"),
+        ("I", "u4"),
+        ("H", "u2"),
+        ("B", "u1"),
+        ("?", "b1"),
+    ];
+    let code = LETTERS.iter().find(|&&(letter, _)| letter == code).map_or(code, |&(_, code)| code);
+    let is_named = |&dtype: &DType| {
+        type_code(dtype).is_some_and(|usual| code == usual || code == dtype.torch_name())
+    };
+    DType::ALL.iter().copied().find(is_named)
 }
 
 fn number(dtype: DType, bytes: &[u8]) -> Option<Plain> {

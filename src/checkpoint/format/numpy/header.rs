@@ -3,6 +3,7 @@
 use crate::checkpoint::format::sniff::NPY_MAGIC;
 use crate::checkpoint::format::zip::Front;
 use crate::error::{Quoted, Result, bail, err};
+use crate::limits;
 use crate::tensor::Shape;
 
 #[derive(Debug, PartialEq)]
@@ -17,12 +18,18 @@ pub(super) struct Header {
 impl Header {
     pub fn read(front: &mut Front<'_>) -> Result<Self> {
         let (start, text_len) = match front.first(12)?.strip_prefix(NPY_MAGIC) {
-            Some(&[1, _, a, b, ..]) => (10, u16::from_le_bytes([a, b]).into()),
-            Some(&[2 | 3, _, a, b, c, d]) => (12, u32::from_le_bytes([a, b, c, d])),
-            Some([version, ..]) => bail!(Format, "version {version} of the npy format is unknown"),
+            Some(&[1, 0, a, b, ..]) => (10, u16::from_le_bytes([a, b]).into()),
+            Some(&[2 | 3, 0, a, b, c, d]) => (12, u32::from_le_bytes([a, b, c, d])),
+            Some([major, minor, ..]) => {
+                bail!(Format, "version {major}.{minor} of the npy format is unknown")
+            }
             _ => bail!(Format, "it does not start like a NumPy array"),
         };
         let len = start + u64::from(text_len);
+        if len > limits::NPY_HEADER_BYTES {
+            let limit = limits::NPY_HEADER_BYTES;
+            bail!(Limit, "the npy header has {len} bytes, and the limit is {limit}");
+        }
         // Versions 1 and 2 are Latin-1, but only the field names of a record dtype leave ASCII.
         let text = String::from_utf8_lossy(&front.first(len)?[start as usize..]);
         Self::parse(&text, len)

@@ -9,12 +9,11 @@ pub(crate) use self::descr::type_code;
 use self::header::Header;
 pub(super) use self::pickled::unpickle;
 use super::zip::{Front, Member};
-use super::{Format, records};
+use super::{Budget, Format, records};
 use crate::checkpoint::catalog::{Blob, Catalog, Entry, Skipped, View};
 use crate::checkpoint::input::Input;
 use crate::checkpoint::plain::Plain;
 use crate::error::{Quoted, Result, bail, err};
-use crate::limits;
 use crate::tensor::{Shape, byte_len};
 
 /// What one `.npy` file holds.
@@ -26,10 +25,10 @@ enum Array {
     Unreadable(String, bool),
 }
 
-pub(super) fn read_npy(input: &Input) -> Result<Catalog> {
+pub(super) fn read_npy(input: &Input, budget: &Budget) -> Result<Catalog> {
     let mut catalog = Catalog::new(Format::Npy);
     let blob = Blob::stored(0, input.len());
-    match read_array(input, &blob, &mut { limits::HEADER_BYTES })? {
+    match read_array(input, &blob, budget)? {
         Array::Unreadable(kind, _) => bail!(
             Format,
             "this is a {kind}, and only arrays of real numbers and bools can be read; load it in \
@@ -40,7 +39,7 @@ pub(super) fn read_npy(input: &Input) -> Result<Catalog> {
     Ok(catalog)
 }
 
-pub(super) fn read_npz(input: &Input, members: Vec<Member>) -> Result<Catalog> {
+pub(super) fn read_npz(input: &Input, members: Vec<Member>, budget: &Budget) -> Result<Catalog> {
     if let Some(first) = members.first()
         && !members.iter().any(|member| member.name.ends_with(".npy"))
     {
@@ -52,7 +51,6 @@ pub(super) fn read_npz(input: &Input, members: Vec<Member>) -> Result<Catalog> {
         );
     }
     let mut catalog = Catalog::new(Format::Npz);
-    let mut room = limits::header_inflated(input.len()).max(input.len());
     for Member { name, blob } in members {
         // The second kind is what macOS adds to an archive for each file.
         let Some(stem) = name.strip_suffix(".npy").filter(|_| !name.starts_with("__MACOSX/"))
@@ -60,7 +58,7 @@ pub(super) fn read_npz(input: &Input, members: Vec<Member>) -> Result<Catalog> {
             catalog.skipped.push(Skipped { key: name, kind: "file".into(), is_tensor: false });
             continue;
         };
-        let array = read_array(input, &blob, &mut room).map_err(|error| error.at(&name))?;
+        let array = read_array(input, &blob, budget).map_err(|error| error.at(&name))?;
         let key = if records::is_record(stem) { stem.into() } else { stem.replace('/', ".") };
         list(&mut catalog, key, array, blob);
     }
@@ -81,19 +79,13 @@ fn list(catalog: &mut Catalog, key: String, array: Array, blob: Blob) {
     }
 }
 
-/// `room` is how many more bytes of headers and values the file may bring into memory.
-fn read_array(input: &Input, blob: &Blob, room: &mut u64) -> Result<Array> {
+fn read_array(input: &Input, blob: &Blob, budget: &Budget) -> Result<Array> {
     /// A pickled `None` array is far shorter than this.
     const NONE_BYTES: u64 = 1024;
 
-    let mut spend = |bytes| {
-        let left = room.checked_sub(bytes);
-        left.map(|left| *room = left).ok_or_else(|| err!(Limit, "there is too much text to read"))
-    };
-    let mut front = Front::new(input, blob);
+    let mut front = Front::new(input, blob, budget);
     let Header { len, descr: name, fortran_order, shape } = Header::read(&mut front)?;
     let unreadable = |kind| Ok(Array::Unreadable(format!("NumPy array of {kind}"), false));
-    spend(len)?;
 
     match Descr::parse(&name) {
         Some(Descr::Number { dtype, big_endian }) => {
@@ -106,7 +98,6 @@ fn read_array(input: &Input, blob: &Blob, room: &mut u64) -> Result<Array> {
             Ok(Array::Tensor(view.simplified()))
         }
         Some(descr @ (Descr::Text { .. } | Descr::Bytes { .. })) if shape.is_empty() => {
-            spend(blob.len - len)?;
             let bytes = front.into_all()?;
             let value = bytes[len as usize..].get(..descr.size()).and_then(|b| descr.decode(b));
             value
@@ -116,7 +107,7 @@ fn read_array(input: &Input, blob: &Blob, room: &mut u64) -> Result<Array> {
         Some(Descr::Text { .. } | Descr::Bytes { .. }) => unreadable("strings"),
         // Chainer stores a parameter that has no shape yet as `None`.
         Some(Descr::Object) if shape.is_empty() && blob.len <= NONE_BYTES => {
-            match pickled::holds_none(&front.into_all()?[len as usize..]) {
+            match pickled::holds_none(&front.into_all()?[len as usize..], budget) {
                 true => Ok(Array::Value(Plain::Null)),
                 false => unreadable("pickled Python objects"),
             }

@@ -1,6 +1,7 @@
 //! NumPy's scalars and arrays as they appear inside a pickle.
 
 use super::descr::Descr;
+use crate::checkpoint::format::Budget;
 use crate::checkpoint::format::pickle::{Name, Pickle, Value};
 use crate::checkpoint::plain::Plain;
 
@@ -24,6 +25,8 @@ pub(in crate::checkpoint::format) fn unpickle<'a>(
         _ => return None,
     };
     let descr = descr(pickle, dtype)?;
+    // Python 2's bytes are its strings.
+    let data = if let Value::Str(text) = data { Value::Bytes(text.as_bytes()) } else { data };
     match *shape {
         [] => descr.decode(&pickle.bytes(data)?),
         [Value::Int(len @ 0..=LONGEST)] if descr.size() > 0 => {
@@ -50,8 +53,8 @@ fn descr<'a>(pickle: &Pickle<'a>, dtype: Value<'a>) -> Option<Descr> {
 }
 
 /// Whether `bytes` are the pickle of an object array whose one element is `None`.
-pub(super) fn holds_none(bytes: &[u8]) -> bool {
-    let Ok(Some(pickle)) = Pickle::parse(bytes) else { return false };
+pub(super) fn holds_none(bytes: &[u8], budget: &Budget) -> bool {
+    let Ok(Some(pickle)) = Pickle::parse(bytes, budget) else { return false };
     let elements = pickle.tuple(pickle.state(pickle.root)).and_then(<[_]>::last);
     elements.and_then(|&elements| pickle.sequence(elements)) == Some(&[Value::None])
 }

@@ -1,6 +1,8 @@
-//! The stack machine that a pickle is a program for, in protocols 2 to 5.
+//! The stack machine that a pickle is a program for, in the binary protocols, 1 to 5.
 
-use super::{Items, Name, Object, Origin, Pickle, Spent, Value, op};
+use std::cell::Cell;
+
+use super::{Budget, Items, Name, Object, Origin, Pickle, Spent, Value, op};
 use crate::error::{Error, Result, err};
 use crate::limits;
 
@@ -14,10 +16,13 @@ fn bad(what: &str) -> Fault {
     Fault::Bad(err!(Format, "the pickle is damaged: {what}"))
 }
 
-#[derive(Default)]
+/// An opcode makes at most one value, which lies on the stack and then in a container.
+const STEP_BYTES: usize = 2 * size_of::<Value<'_>>();
+
 struct Machine<'a> {
     rest: &'a [u8],
-    spent: Spent,
+    /// The memory that this run has taken.
+    cost: u64,
     stack: Vec<Value<'a>>,
     /// The stack's height at each open `MARK`.
     marks: Vec<usize>,
@@ -25,12 +30,23 @@ struct Machine<'a> {
     pickle: Pickle<'a>,
 }
 
-pub(super) fn run(bytes: &[u8], spent: Spent) -> Result<Option<Pickle<'_>>> {
-    let mut machine = Machine { rest: bytes, spent, ..Machine::default() };
+pub(super) fn run<'a>(
+    bytes: &'a [u8],
+    spent: Spent,
+    budget: &'a Budget,
+) -> Result<Option<Pickle<'a>>> {
+    let (objects, tuple_items, unfolded) = (Vec::new(), Vec::new(), Cell::new(0));
+    let pickle =
+        Pickle { root: Value::None, len: 0, objects, tuple_items, spent, unfolded, budget };
+    let (stack, marks, memo) = (Vec::new(), Vec::new(), Vec::new());
+    let mut machine = Machine { rest: bytes, cost: 0, stack, marks, memo, pickle };
     let result = machine.run();
     let len = bytes.len() - machine.rest.len();
     match result {
-        Ok(root) => Ok(Some(Pickle { root, len, spent: machine.spent, ..machine.pickle })),
+        Ok(root) => {
+            budget.spend(machine.cost).map(|()| Some(Pickle { root, len, ..machine.pickle }))
+        }
+        // This run is not charged, since the caller may try again with more of the file.
         Err(Fault::Short) => Ok(None),
         Err(Fault::Bad(error)) => Err(error.context(format_args!("near byte {len}"))),
     }
@@ -38,8 +54,13 @@ pub(super) fn run(bytes: &[u8], spent: Spent) -> Result<Option<Pickle<'_>>> {
 
 impl<'a> Machine<'a> {
     fn run(&mut self) -> Result<Value<'a>, Fault> {
-        while self.spent.steps < limits::PICKLE_STEPS {
-            self.spent.steps += 1;
+        let affordable = self.pickle.budget.left();
+        while self.pickle.spent.steps < limits::PICKLE_STEPS {
+            self.pickle.spent.steps += 1;
+            self.cost += STEP_BYTES as u64;
+            if self.cost > affordable {
+                self.pickle.budget.spend(self.cost).map_err(Fault::Bad)?;
+            }
             match self.array()? {
                 [op::STOP] => return self.pop(),
                 [code] => self.step(code)?,
@@ -92,6 +113,10 @@ impl<'a> Machine<'a> {
                 digits @ ("00" | "01") => Value::Bool(digits == "01"),
                 digits => Value::Int(digits.parse().map_err(|_| bad("a number is not one"))?),
             },
+            op::LONG => {
+                let number = self.line()?.trim_end_matches('L').parse();
+                Value::Int(number.map_err(|_| bad("a number is not one of 64 bits"))?)
+            }
             op::BINFLOAT => Value::Float(f64::from_be_bytes(self.array()?)),
             op::SHORT_BINUNICODE | op::SHORT_BINSTRING => string(self.counted::<1>()?),
             op::BINUNICODE | op::BINSTRING => string(self.counted::<4>()?),
@@ -137,7 +162,11 @@ impl<'a> Machine<'a> {
                 let arguments = self.tuple((class + 1).min(self.stack.len()));
                 Origin::Call(self.pop()?, arguments)
             }
-            _ => return Err(bad(&format!("{code:#04x} is not an opcode of protocols 2 to 5"))),
+            _ => {
+                return Err(bad(&format!(
+                    "{code:#04x} is not an opcode that a checkpoint can have"
+                )));
+            }
         })
     }
 
@@ -185,7 +214,7 @@ impl<'a> Machine<'a> {
 
     fn put(&mut self, index: usize) -> Result<(), Fault> {
         // Picklers count their slots upwards, so a far one only asks for memory.
-        if index > self.spent.steps + usize::from(u8::MAX) {
+        if index > self.pickle.spent.steps + usize::from(u8::MAX) {
             return Err(bad("it skips ahead in its memo"));
         }
         if index >= self.memo.len() {
@@ -207,10 +236,11 @@ impl<'a> Machine<'a> {
     }
 
     fn add(&mut self, origin: Origin<'a>, items: Items<'a>) -> Result<Value<'a>, Fault> {
-        if let limit @ limits::PICKLE_OBJECTS = self.spent.objects {
+        if let limit @ limits::PICKLE_OBJECTS = self.pickle.spent.objects {
             return Err(Fault::Bad(err!(Limit, "the pickle has more than {limit} objects")));
         }
-        self.spent.objects += 1;
+        self.pickle.spent.objects += 1;
+        self.cost += size_of::<Object<'_>>() as u64;
         self.pickle.objects.push(Object { origin, state: Value::None, items });
         Ok(Value::Object(self.pickle.objects.len() - 1))
     }
@@ -271,7 +301,8 @@ mod tests {
             (b"N\xff.", "near byte 2: the pickle is damaged: 0xff"),
         ];
         for (bytes, expected) in cases {
-            let message = Pickle::parse(bytes).err().expect(expected).to_string();
+            let message =
+                Pickle::parse(bytes, &Budget::default()).err().expect(expected).to_string();
             assert!(message.contains(expected), "{expected}: {message}");
         }
     }
@@ -285,24 +316,26 @@ mod tests {
             b"X\xff\xff\xff\xff.",
             b"\x8e\xff\xff\xff\xff\xff\xff\xff\xff.",
         ] {
-            assert!(Pickle::parse(bytes).unwrap().is_none());
+            assert!(Pickle::parse(bytes, &Budget::default()).unwrap().is_none());
         }
     }
 
     #[test]
     fn integers_keep_their_sign_at_every_width() {
         let widest = [&b"\x8a\x11"[..], &[0xff; 16], b"\0."].concat();
-        let cases: [(&[u8], Plain); 7] = [
+        let cases: [(&[u8], Plain); 8] = [
             (b"M\xff\xff.", Plain::Int(65535)),
             (b"J\xfe\xff\xff\xff.", Plain::Int(-2)),
             (b"\x8a\0.", Plain::Int(0)),
             (b"\x8a\x02\x00\x80.", Plain::Int(-32768)),
+            (b"L5000000000L\n.", Plain::Int(5_000_000_000)),
             (b"I-5000000000\n.", Plain::Int(-5_000_000_000)),
             (b"\x8a\x09\0\0\0\0\0\0\0\0\xff.", Plain::Int(-(1 << 64))),
             (&widest, Plain::Huge(u128::MAX)),
         ];
         for (bytes, expected) in cases {
-            let pickle = Pickle::parse(bytes).unwrap().unwrap();
+            let budget = Budget::default();
+            let pickle = Pickle::parse(bytes, &budget).unwrap().unwrap();
             assert_eq!(pickle.scalar(pickle.root), Some(expected));
         }
     }

@@ -12,11 +12,11 @@ mod python;
 use std::cell::Cell;
 
 pub(super) use self::python::Name;
-use crate::error::{Result, bail};
+use super::Budget;
+use crate::error::{Bytes, Result, bail};
 use crate::limits;
 
 /// A parsed pickle, which borrows its strings from the bytes.
-#[derive(Default)]
 pub(super) struct Pickle<'a> {
     pub root: Value<'a>,
     /// How many bytes it took.
@@ -25,6 +25,7 @@ pub(super) struct Pickle<'a> {
     tuple_items: Vec<Value<'a>>,
     spent: Spent,
     unfolded: Cell<u64>,
+    budget: &'a Budget,
 }
 
 /// What a file's pickles have used of the limits so far.
@@ -34,9 +35,8 @@ struct Spent {
     objects: usize,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Value<'a> {
-    #[default]
     None,
     Bool(bool),
     Int(i64),
@@ -79,27 +79,27 @@ enum Items<'a> {
 
 impl<'a> Pickle<'a> {
     /// Parses the pickle at the front of `bytes`. Gives `None` if they end before it does.
-    pub fn parse(bytes: &'a [u8]) -> Result<Option<Self>> {
-        machine::run(bytes, Spent::default())
+    pub fn parse(bytes: &'a [u8], budget: &'a Budget) -> Result<Option<Self>> {
+        machine::run(bytes, Spent::default(), budget)
     }
 
     /// Parses the next pickle of the same file, within what this one left of the limits.
     pub fn parse_next(&self, bytes: &'a [u8]) -> Result<Option<Self>> {
-        machine::run(bytes, self.spent)
+        machine::run(bytes, self.spent, self.budget)
     }
 
     /// Counts bytes that a reader made or looked through. A pickle can refer to one object many
     /// times, so its length does not bound that work.
     pub fn charge(&self, bytes: usize) {
         self.unfolded.set(self.unfolded.get().saturating_add(bytes as u64));
+        self.budget.charge(bytes as u64);
     }
 
     /// Fails once too much has been [charged](Self::charge).
     pub fn check_charges(&self) -> Result<()> {
-        let limit = limits::pickle_unfolded(self.len);
-        if self.unfolded.get() > limit {
-            bail!(Limit, "a pickle of {} bytes unfolds to more than {limit}", self.len);
+        if self.unfolded.get() > limits::PICKLE_UNFOLDED {
+            bail!(Limit, "the pickle unfolds past the limit of {}", Bytes(limits::PICKLE_UNFOLDED));
         }
-        Ok(())
+        self.budget.check()
     }
 }

@@ -12,6 +12,7 @@ pub const BINFLOAT: u8 = b'G';
 pub const INT: u8 = b'I';
 pub const BININT: u8 = b'J';
 pub const BININT1: u8 = b'K';
+pub const LONG: u8 = b'L';
 pub const BININT2: u8 = b'M';
 pub const NONE: u8 = b'N';
 pub const BINPERSID: u8 = b'Q';

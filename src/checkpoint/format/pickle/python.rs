@@ -85,7 +85,7 @@ impl<'a> Pickle<'a> {
             (Name("collections", "OrderedDict" | "defaultdict"), _) => Some(Cow::default()),
             _ => None,
         })?;
-        self.charge(pairs.len());
+        self.charge(size_of_val(&*pairs));
         Some(pairs)
     }
 

@@ -82,7 +82,9 @@ impl<'a> Walk<'_, 'a> {
         if let Some(items) = pickle.sequence(value) {
             let children = (0..).map(Plain::Int).zip(items.iter().copied());
             let items = self.visit_children(children, true)?;
-            return Ok(items.map(|items| Plain::Seq(items.into_iter().map(|(_, v)| v).collect())));
+            let mut items = items.map(|items| Vec::from_iter(items.into_iter().map(|(_, v)| v)));
+            items.iter_mut().for_each(Vec::shrink_to_fit);
+            return Ok(items.map(Plain::Seq));
         }
         if let Some(pairs) = pickle.pairs(value) {
             let children = self.with_keys(&pairs)?;
@@ -117,6 +119,7 @@ impl<'a> Walk<'_, 'a> {
             }
         }
         if whole {
+            plain.shrink_to_fit();
             return Ok(Some(plain));
         }
         for (name, value) in plain {

@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use self::tensor::Storage;
 pub(crate) use self::tensor::storage_class;
-use super::Format;
 use super::pickle::{Pickle, Value};
 use super::zip::{Front, Member};
+use super::{Budget, Format};
 use crate::checkpoint::catalog::{Blob, Catalog};
 use crate::checkpoint::input::Input;
 use crate::error::{Quoted, Result, bail, err};
@@ -40,18 +40,26 @@ pub(super) fn root(members: &[Member]) -> Option<&str> {
 }
 
 /// Reads the zip format, whose storages are the files in `data/` under `root`.
-pub(super) fn read_zip(input: &Input, members: &[Member], root: &str) -> Result<Catalog> {
+pub(super) fn read_zip(
+    input: &Input,
+    members: &[Member],
+    root: &str,
+    budget: &Budget,
+) -> Result<Catalog> {
     let mut storages = Storages::default();
     let (mut program, mut records) = (Vec::new(), BTreeMap::new());
     for Member { name, blob } in members {
         // PyTorch can be told to write no checksums, and does not verify them itself.
         let blob = Blob { crc: None, ..*blob };
-        let content = || Front::new(input, &blob).into_all().map_err(|error| error.at(name));
+        let content =
+            || Front::new(input, &blob, budget).into_all().map_err(|error| error.at(name));
         match name.strip_prefix(root) {
             Some("data.pkl") => program = content()?,
             Some("byteorder") => storages.big_endian = is_big_endian(&content()?)?,
             Some(RECORDS_MEMBER) => {
                 let damaged = |error| err!(Format, "{} is damaged: {error}", Quoted(name));
+                // As a map of strings, the shortest entries take about this many times their text.
+                budget.spend(blob.len.saturating_mul(16))?;
                 records = serde_json::from_slice(&content()?).map_err(damaged)?;
             }
             Some("constants.pkl") => bail!(
@@ -66,22 +74,25 @@ pub(super) fn read_zip(input: &Input, members: &[Member], root: &str) -> Result<
             }
         }
     }
-    let mut catalog = flatten::catalog(Format::Torch, &parse_whole(&program)?, storages)?;
+    let mut catalog = flatten::catalog(Format::Torch, &parse_whole(&program, budget)?, storages)?;
     catalog.metadata.append(&mut records);
     Ok(catalog)
 }
 
 /// Fails if a file with this pickle would pass one of the reader's limits.
 pub(crate) fn check_limits(program: &[u8]) -> Result<()> {
-    let (pickle, mut storages) = (parse_whole(program)?, Storages::default());
+    let budget = Budget::default();
+    budget.add_file(program.len() as u64);
+    budget.spend(program.len() as u64)?;
+    let (pickle, mut storages) = (parse_whole(program, &budget)?, Storages::default());
     for storage in pickle.objects().filter_map(|object| Storage::parse(&pickle, object)) {
         storages.insert(storage.key, Blob::stored(0, 0));
     }
     flatten::catalog(Format::Torch, &pickle, storages).map(drop)
 }
 
-fn parse_whole(program: &[u8]) -> Result<Pickle<'_>> {
-    Pickle::parse(program)?.ok_or_else(|| err!(Format, "the pickle is truncated"))
+fn parse_whole<'a>(program: &'a [u8], budget: &'a Budget) -> Result<Pickle<'a>> {
+    Pickle::parse(program, budget)?.ok_or_else(|| err!(Format, "the pickle is truncated"))
 }
 
 fn is_big_endian(record: &[u8]) -> Result<bool> {
@@ -92,11 +103,11 @@ fn is_big_endian(record: &[u8]) -> Result<bool> {
 }
 
 /// Reads the format from before PyTorch 1.6: five pickles, and then the storages.
-pub(super) fn read_legacy(input: &Input) -> Result<Catalog> {
+pub(super) fn read_legacy(input: &Input, budget: &Budget) -> Result<Catalog> {
     // Only parsing tells where a pickle ends, so try ever longer fronts of the file.
     let mut len = 256 << 10;
     loop {
-        if let Some(catalog) = read_legacy_front(input, &input.read_up_to(0, len)?)? {
+        if let Some(catalog) = read_legacy_front(input, &input.read_up_to(0, len)?, budget)? {
             return Ok(catalog);
         } else if len >= input.len() {
             bail!(Format, "the file is truncated: it ends inside its pickle");
@@ -107,15 +118,18 @@ pub(super) fn read_legacy(input: &Input) -> Result<Catalog> {
     }
 }
 
-fn read_legacy_front(input: &Input, front: &[u8]) -> Result<Option<Catalog>> {
-    let (mut pickles, mut start) = (<[Pickle<'_>; 5]>::default(), 0);
-    for n in 0..pickles.len() {
-        let previous = &pickles[n.saturating_sub(1)];
-        let Some(pickle) = previous.parse_next(&front[start..])? else { return Ok(None) };
+fn read_legacy_front(input: &Input, front: &[u8], budget: &Budget) -> Result<Option<Catalog>> {
+    let (mut pickles, mut start) = (Vec::<Pickle<'_>>::new(), 0);
+    let [_magic, version, _system, content, keys] = loop {
+        let next = match &pickles[..] {
+            [a, b, c, d, e] => break [a, b, c, d, e],
+            [.., previous] => previous.parse_next(&front[start..])?,
+            [] => Pickle::parse(front, budget)?,
+        };
+        let Some(pickle) = next else { return Ok(None) };
         start += pickle.len;
-        pickles[n] = pickle;
-    }
-    let [_magic, version, _system, content, keys] = &pickles;
+        pickles.push(pickle);
+    };
     if version.root != Value::Int(1001) {
         bail!(Format, "this version of PyTorch's legacy format is unknown");
     }

@@ -96,6 +96,7 @@ pub(super) fn recognise<'a>(
         "_rebuild_sparse_tensor" | "_rebuild_sparse_csr_tensor" => "sparse",
         "_rebuild_qtensor" => "quantized",
         "_rebuild_meta_tensor_no_storage" => "meta",
+        "_rebuild_device_tensor_from_numpy" => "XLA or other NumPy-backed",
         "_rebuild_nested_tensor" => "nested",
         "_rebuild_wrapper_subclass" => {
             let class = arguments.first().and_then(|&class| pickle.global(class));
