@@ -99,6 +99,22 @@ fn flags(command: &str) -> Result<Vec<String>> {
 fn library(rustdoc_json: &str) -> Result<Vec<String>> {
     let builder = public_api::Builder::from_rustdoc_json(rustdoc_json);
     let api = builder.omit_blanket_impls(true).include_function_parameter_names(false).build()?;
-    let items = api.items().map(ToString::to_string);
-    Ok(items.filter(|item| !UNSTABLE_TRAITS.iter().any(|name| item.contains(name))).collect())
+    let mut items: Vec<_> = api.items().map(ToString::to_string).collect();
+    items.retain(|item| !UNSTABLE_TRAITS.iter().any(|name| item.contains(name)));
+
+    // The trait lists its methods. Again under each of its impls, they would be half of the list.
+    let methods = items.iter().filter_map(|it| it.strip_prefix("pub fn paramtree::DeviceResident"));
+    let methods: Vec<_> =
+        methods.filter_map(|it| it.split(['(', '<']).next()).map(String::from).collect();
+    let mut is_resident = false;
+    items.retain(|item| {
+        if !item.starts_with("pub fn ") {
+            is_resident =
+                item.starts_with("impl") && item.contains(" paramtree::DeviceResident for ");
+            return true;
+        }
+        let is_named = |name| ["(", "<"].iter().any(|next| item.contains(&format!("{name}{next}")));
+        !(is_resident && methods.iter().any(is_named))
+    });
+    Ok(items)
 }
