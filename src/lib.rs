@@ -139,6 +139,7 @@ pages! {
     #[cfg(feature = "dlpack")]
     InteropPage "../docs/interop.md"
     LargeModelsPage "../docs/large-models.md"
+    LimitsPage "../docs/limits.md"
     PerformancePage "../docs/performance.md"
     SavingPage "../docs/saving.md"
     TensorsPage "../docs/tensors.md"
