@@ -8,17 +8,7 @@ use crate::tensor::{AnyTensor, DType, cast};
 
 /// The element of a tensor that has no axes. Chainer stores its counters so.
 pub(crate) fn from_scalar(tensor: &AnyTensor) -> Result<Plain> {
-    fn element<const N: usize>(tensor: &AnyTensor, dtype: DType) -> Result<[u8; N]> {
-        let mut bytes = [0; N];
-        cast(tensor.dtype(), &tensor.to_bytes()?, dtype, &mut bytes).map(|()| bytes)
-    }
-    Ok(match tensor.dtype() {
-        DType::Bool => Plain::Bool(element(tensor, DType::Bool)? != [0]),
-        DType::F64 => Plain::F64(f64::from_le_bytes(element(tensor, DType::F64)?)),
-        DType::U64 => Plain::Int(u64::from_le_bytes(element(tensor, DType::U64)?).into()),
-        dtype if dtype.is_float() => Plain::F32(f32::from_le_bytes(element(tensor, DType::F32)?)),
-        _ => Plain::Int(i64::from_le_bytes(element(tensor, DType::I64)?).into()),
-    })
+    Plain::from_element(tensor.dtype(), &tensor.to_bytes()?)
 }
 
 /// Deserializes `value`. A type that has no bytes, such as a JSON value, gets lists of numbers.
@@ -28,6 +18,23 @@ pub(crate) fn read<T: DeserializeOwned>(value: &Plain) -> Result<T> {
 }
 
 impl Plain {
+    /// The value of one little-endian element.
+    pub fn from_element(dtype: DType, element: &[u8]) -> Result<Self> {
+        fn widened<const N: usize>(from: DType, element: &[u8], to: DType) -> Result<[u8; N]> {
+            let mut bytes = [0; N];
+            cast(from, element, to, &mut bytes).map(|()| bytes)
+        }
+        Ok(match dtype {
+            DType::Bool => Self::Bool(element != [0]),
+            DType::F64 => Self::F64(f64::from_le_bytes(widened(dtype, element, dtype)?)),
+            DType::U64 => Self::Int(u64::from_le_bytes(widened(dtype, element, dtype)?).into()),
+            _ if dtype.is_float() => {
+                Self::F32(f32::from_le_bytes(widened(dtype, element, DType::F32)?))
+            }
+            _ => Self::Int(i64::from_le_bytes(widened(dtype, element, DType::I64)?).into()),
+        })
+    }
+
     /// The memory that [`read`] can take to turn this value's bytes into lists.
     pub fn reading_cost(&self) -> u64 {
         match self {

@@ -1,7 +1,7 @@
 //! NumPy's names for element types, such as `<f4`.
 
 use crate::checkpoint::plain::Plain;
-use crate::tensor::{DType, cast};
+use crate::tensor::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Descr {
@@ -67,9 +67,9 @@ impl Descr {
     pub fn decode(self, bytes: &[u8]) -> Option<Plain> {
         match self {
             _ if bytes.len() != self.size() => None,
-            Self::Number { dtype, big_endian: false } => number(dtype, bytes),
+            Self::Number { dtype, big_endian: false } => Plain::from_element(dtype, bytes).ok(),
             Self::Number { dtype, .. } => {
-                number(dtype, &Vec::from_iter(bytes.iter().rev().copied()))
+                Plain::from_element(dtype, &Vec::from_iter(bytes.iter().rev().copied())).ok()
             }
             Self::Text { big_endian, .. } => {
                 let unit = if big_endian { u32::from_be_bytes } else { u32::from_le_bytes };
@@ -109,18 +109,4 @@ fn number_type(code: &str) -> Option<DType> {
         type_code(dtype).is_some_and(|usual| code == usual || code == dtype.torch_name())
     };
     DType::ALL.iter().copied().find(is_named)
-}
-
-fn number(dtype: DType, bytes: &[u8]) -> Option<Plain> {
-    let widened = |to| {
-        let mut wide = [0; 8];
-        cast(dtype, bytes, to, &mut wide).ok().map(|()| wide)
-    };
-    Some(match dtype {
-        DType::Bool => Plain::Bool(bytes != [0]),
-        DType::F32 => Plain::F32(f32::from_le_bytes(bytes.try_into().ok()?)),
-        DType::U64 => Plain::Int(u64::from_le_bytes(widened(DType::U64)?).into()),
-        _ if dtype.is_float() => Plain::F64(f64::from_le_bytes(widened(DType::F64)?)),
-        _ => Plain::Int(i64::from_le_bytes(widened(DType::I64)?).into()),
-    })
 }
