@@ -18,7 +18,8 @@ pub(crate) struct Input {
 }
 
 enum Data {
-    File(File),
+    /// It may be renamed or removed, but not written to.
+    File(File, Stamp),
     /// A file that is opened for each read, and must then still be the same.
     Closed(PathBuf, Stamp),
     Memory(Arc<dyn AsRef<[u8]> + Send + Sync>),
@@ -26,7 +27,7 @@ enum Data {
 }
 
 /// Changes when a file is written to, or another takes its place.
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Stamp {
     #[cfg(unix)]
     inode: u64,
@@ -48,13 +49,13 @@ impl From<Metadata> for Stamp {
 impl Input {
     pub fn open(path: &Path) -> Result<Self> {
         let (file, stamp) = open(path)?;
-        Ok(Self { name: path.display().to_string(), len: stamp.len, data: Data::File(file) })
+        Ok(Self { name: path.display().to_string(), len: stamp.len, data: Data::File(file, stamp) })
     }
 
     /// Gives back the descriptor of the file at `path`. Reads then fail once it has been replaced.
     pub fn close(&mut self, path: &Path) -> Result<()> {
-        if let Data::File(file) = &self.data {
-            self.data = Data::Closed(std::path::absolute(path)?, file.metadata()?.into());
+        if let Data::File(_, stamp) = self.data {
+            self.data = Data::Closed(std::path::absolute(path)?, stamp);
         }
         Ok(())
     }
@@ -89,7 +90,7 @@ impl Input {
 
     /// Reads `len` bytes from `offset` on, or as many as there are. The caller bounds `len`.
     pub fn read_up_to(&self, offset: u64, len: u64) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; len.min(self.len.saturating_sub(offset)) as usize];
+        let mut bytes = memory::zeroed_vec(len.min(self.len.saturating_sub(offset)) as usize)?;
         self.read_at(offset.min(self.len), &mut bytes)?;
         Ok(bytes)
     }
@@ -98,11 +99,18 @@ impl Input {
     pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         let end = offset.saturating_add(out.len() as u64);
         let truncated = || err!(Format, "{self} is truncated: it ends before byte {end}");
-        let read = |file: &File, out: &mut [u8]| {
-            read_exact_at(file, offset, out).map_err(|error| match error.kind() {
-                io::ErrorKind::UnexpectedEof => truncated(),
-                _ => Error::from(error).context(format_args!("cannot read {self}")),
-            })
+        let failed = |error: io::Error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => truncated(),
+            _ => Error::from(error).context(format_args!("cannot read {self}")),
+        };
+        let expect = |now: Stamp, before: &Stamp| match now == *before {
+            true => Ok(()),
+            false => bail!(Io, "{self} has changed since the checkpoint was opened"),
+        };
+        // Most formats have no checksum that would show a mix of an old file and a new one.
+        let read = |file: &File, before: &Stamp, out: &mut [u8]| {
+            read_exact_at(file, offset, out).map_err(failed)?;
+            expect(file.metadata().map_err(failed)?.into(), before)
         };
         match &self.data {
             _ if end > self.len => Err(truncated()),
@@ -115,11 +123,11 @@ impl Input {
                 let piece = Piece { item: 0, offset: offset as usize, at: 0, len: out.len() };
                 memory::gather(&[(buffer, piece)], out)
             }
-            Data::File(file) => read(file, out),
-            Data::Closed(path, before) => match open(path)? {
-                (file, now) if now == *before => read(&file, out),
-                _ => bail!(Io, "{self} has changed since the checkpoint was opened"),
-            },
+            Data::File(file, before) => read(file, before, out),
+            Data::Closed(path, before) => {
+                let (file, now) = open(path)?;
+                expect(now, before).and_then(|()| read(&file, before, out))
+            }
         }
     }
 }
