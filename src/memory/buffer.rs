@@ -4,6 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cudarc::driver::{CudaSlice, CudaStream};
 
@@ -28,6 +29,8 @@ struct Region {
     users: Users,
     /// Another framework's memory may be for reading only.
     writable: bool,
+    /// Safe code can put any byte in a backend's memory, so `bool`s are mended when they leave it.
+    bools: AtomicBool,
 }
 
 /// One large tensor's memory, or a slab of small ones.
@@ -56,17 +59,30 @@ impl Buffer {
     ///
     /// `range` is inside the allocation and overlaps no other buffer made from it.
     pub(super) unsafe fn new(allocation: Arc<Allocation>, range: Range<usize>) -> Self {
-        Self(Arc::new(Region { allocation, range, users: Users::default(), writable: true }))
+        Self::of(allocation, range, Users::default(), true)
     }
 
     fn sole(allocation: Allocation, range: Range<usize>, users: Users) -> Self {
-        Self(Arc::new(Region { allocation: Arc::new(allocation), range, users, writable: true }))
+        Self::of(Arc::new(allocation), range, users, true)
     }
 
     /// All `len` bytes of memory that is borrowed from another framework.
     #[cfg(feature = "dlpack")]
     pub(super) fn whole(allocation: Allocation, len: usize, users: Users, writable: bool) -> Self {
-        Self(Arc::new(Region { allocation: Arc::new(allocation), range: 0..len, users, writable }))
+        Self::of(Arc::new(allocation), 0..len, users, writable)
+    }
+
+    fn of(allocation: Arc<Allocation>, range: Range<usize>, users: Users, writable: bool) -> Self {
+        Self(Arc::new(Region { allocation, range, users, writable, bools: AtomicBool::new(false) }))
+    }
+
+    /// Says that the bytes are `bool`s. It is called before another thread can have the buffer.
+    pub fn mark_as_bools(&self) {
+        self.0.bools.store(true, Relaxed);
+    }
+
+    pub(super) fn holds_bools(&self) -> bool {
+        self.0.bools.load(Relaxed)
     }
 
     /// The region, if it may be written in place.
@@ -189,7 +205,9 @@ impl Buffer {
 
     /// Moves the bytes to a new allocation in the same memory.
     fn copy_out(&mut self) -> Result<()> {
-        *self = copy(&[(self, self.memory())], &Observer::default())?.remove(0);
+        let new = copy(&[(self, self.memory())], &Observer::default())?.remove(0);
+        new.0.bools.store(self.holds_bools(), Relaxed);
+        *self = new;
         Ok(())
     }
 

@@ -281,6 +281,9 @@ fn read_backend(parts: &[(&Buffer, Piece)], out: &mut [u8]) -> Result<()> {
             let mut image = zeroed_vec((lead + run.len).next_multiple_of(ALIGNMENT))?;
             memory.read(start + run.offset - lead, &mut image)?;
             run.scatter(&image[lead..], out);
+            for (_, piece) in run.parts.iter().filter(|(buffer, _)| buffer.holds_bools()) {
+                out[piece.at..][..piece.len].iter_mut().for_each(|byte| *byte = (*byte).min(1));
+            }
         }
     }
     Ok(())

@@ -29,9 +29,12 @@ pub(super) enum Data {
 
 impl Data {
     fn filled(dtype: DType, mut buffer: Buffer) -> Self {
-        if dtype == DType::Bool && buffer.host().is_some_and(|bytes| !are_bools(bytes)) {
-            // Going on with such bytes would make `view` unsound.
-            normalise_bools(buffer.host_mut().expect("a fresh buffer is not shared"));
+        if dtype == DType::Bool {
+            buffer.mark_as_bools();
+            if buffer.host().is_some_and(|bytes| !are_bools(bytes)) {
+                // Going on with such bytes would make `view` unsound.
+                normalise_bools(buffer.host_mut().expect("a fresh buffer is not shared"));
+            }
         }
         Self::Filled(buffer)
     }
