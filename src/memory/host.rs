@@ -5,8 +5,9 @@ use std::alloc::{self, Layout};
 use std::any::Any;
 use std::ops::Range;
 use std::ptr::NonNull;
+use std::sync::{Mutex, Weak};
 
-use super::ALIGNMENT;
+use super::{ALIGNMENT, lock};
 use crate::error::{Bytes, Error, Result, err};
 
 /// A type that can be read as bytes.
@@ -21,7 +22,12 @@ pub(super) struct HostBlock {
     start: NonNull<u8>,
     len: usize,
     owner: Owner,
+    /// While this lives, dropping the block puts it there and frees nothing.
+    home: Weak<Returned>,
 }
+
+/// Blocks that were dropped, and wait to be used again.
+pub(super) type Returned = Mutex<Vec<HostBlock>>;
 
 enum Owner {
     Heap(Layout),
@@ -38,6 +44,15 @@ unsafe impl Send for HostBlock {}
 unsafe impl Sync for HostBlock {}
 
 impl HostBlock {
+    fn new(start: NonNull<u8>, len: usize, owner: Owner) -> Self {
+        Self { start, len, owner, home: Weak::new() }
+    }
+
+    pub fn returning_to(mut self, home: Weak<Returned>) -> Self {
+        self.home = home;
+        self
+    }
+
     /// Allocates zeroed blocks, none of them empty, that are freed one by one.
     pub fn allocate(lens: &[usize]) -> Result<Vec<Self>> {
         #[cfg(target_os = "linux")]
@@ -51,14 +66,14 @@ impl HostBlock {
         let layout = Layout::from_size_align(len.max(1), ALIGNMENT).map_err(|_| refused())?;
         // SAFETY: the layout's size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(refused)?;
-        Ok(Self { start, len, owner: Owner::Heap(layout) })
+        Ok(Self::new(start, len, Owner::Heap(layout)))
     }
 
     /// No bytes, at an address that is aligned like any other block's.
     pub fn empty() -> Self {
         let start =
             NonNull::without_provenance(const { std::num::NonZero::new(ALIGNMENT).unwrap() });
-        Self { start, len: 0, owner: Owner::Value(Box::new(())) }
+        Self::new(start, 0, Owner::Value(Box::new(())))
     }
 
     pub fn from_vec<T: NoPadding>(mut vec: Vec<T>) -> Self {
@@ -76,7 +91,7 @@ impl HostBlock {
         len: usize,
         owner: impl Any + Send + Sync,
     ) -> Self {
-        Self { start, len, owner: Owner::Value(Box::new(owner)) }
+        Self::new(start, len, Owner::Value(Box::new(owner)))
     }
 
     /// Hands back the vector that the block was made from, and leaves the block empty.
@@ -107,6 +122,9 @@ impl HostBlock {
 
 impl Drop for HostBlock {
     fn drop(&mut self) {
+        if let Some(home) = std::mem::take(&mut self.home).upgrade() {
+            return lock(&home).push(std::mem::replace(self, Self::empty()));
+        }
         match self.owner {
             // SAFETY: `on_heap` got this pointer with this layout.
             Owner::Heap(layout) => unsafe { alloc::dealloc(self.start.as_ptr(), layout) },
@@ -115,6 +133,20 @@ impl Drop for HostBlock {
             Owner::Pages(len) => unsafe { pages::unmap(self.start.as_ptr(), len) },
             Owner::Value(_) => {}
         }
+    }
+}
+
+/// Readies memory that is about to be written whole. Where there are no huge pages, one call for
+/// all its pages is cheaper than a fault for each.
+pub(super) fn prefault(bytes: &mut [u8]) {
+    const WORTH_A_CALL: usize = 64 << 10;
+    if bytes.len() >= WORTH_A_CALL {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the advice changes no contents. It fails off a page's boundary, and before
+        // Linux 5.14, and then the writes fault as usual.
+        let _ = unsafe {
+            libc::madvise(bytes.as_mut_ptr().cast(), bytes.len(), libc::MADV_POPULATE_WRITE)
+        };
     }
 }
 
@@ -159,7 +191,7 @@ mod pages {
             let start = next;
             // SAFETY: the blocks' shares add up to the mapping's length.
             (next, left) = (unsafe { next.add(owned) }, left - owned);
-            HostBlock { start, len, owner: Owner::Pages(owned) }
+            HostBlock::new(start, len, Owner::Pages(owned))
         };
         Ok(lens.iter().enumerate().map(carve).collect())
     }

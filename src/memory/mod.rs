@@ -17,6 +17,7 @@ mod layout;
 mod ledger;
 mod produce;
 mod progress;
+mod recycle;
 mod registry;
 mod tuning;
 #[cfg(feature = "wgpu")]
@@ -31,6 +32,7 @@ pub(crate) use layout::{Piece, Request, check_size};
 pub(crate) use produce::produce;
 pub(crate) use progress::Observer;
 pub use progress::Progress;
+pub(crate) use recycle::Recycler;
 pub(crate) use registry::release_unused;
 pub use registry::{get_device, get_optional_device};
 pub use tuning::Tuning;

@@ -9,18 +9,19 @@ use smallvec::{SmallVec, smallvec};
 use super::buffer::{Allocation, Block, Buffer};
 use super::cuda::{self, DeviceBlock};
 use super::foreign::ForeignBlock;
-use super::host::{HostBlock, zeroed_vec};
+use super::host::{HostBlock, prefault, zeroed_vec};
 use super::layout::{self, LARGE, Piece, Request, Slab};
 use super::ledger::Charge;
 use super::registry::{self, Location};
-use super::{Observer, Tuning, workers};
+use super::{Observer, Tuning, recycle, workers};
 use crate::device::{Device, DeviceType};
 use crate::error::{Bytes, Error, ErrorKind, Result};
 
 /// Makes one buffer for each request, and has several threads call `fill` on chunks of them.
 ///
-/// A chunk is the buffer's own memory on the host, and a ring buffer on its way to a GPU. `fill`
-/// must not start another transfer, which could wait for the ring buffer that it was given.
+/// A chunk is the buffer's own memory on the host, and a ring buffer on its way to a GPU. Either may
+/// hold old data, so `fill` writes every byte of its pieces. It must not start another transfer,
+/// which could wait for the ring buffer that it was given.
 pub(crate) fn produce(
     requests: &[Request],
     observer: &Observer,
@@ -111,7 +112,7 @@ fn allocate(slabs: &[Slab]) -> Result<Vec<Allocation>> {
     let mut pageable = Vec::new().into_iter();
     if matches!(location, Location::Host) {
         let lens: Vec<usize> = slabs.iter().map(|slab| slab.len).filter(|&len| len > 0).collect();
-        pageable = HostBlock::allocate(&lens).map_err(explain)?.into_iter();
+        pageable = recycle::allocate(&lens).map_err(explain)?.into_iter();
     }
     let mut block = |len| -> Result<Block> {
         Ok(match (&location, len) {
@@ -209,7 +210,11 @@ impl Chunk<'_> {
         let failed = |error: Error| error.context(format_args!("cannot copy to {device}"));
         match sink {
             Sink::Host(out) => {
-                supply.fill(&pieces, out, device.device_type() == DeviceType::Pinned)?;
+                let pinned = device.device_type() == DeviceType::Pinned;
+                if !pinned {
+                    prefault(out);
+                }
+                supply.fill(&pieces, out, pinned)?;
             }
             Sink::Cuda { block, offset, len } => match supply.send(&pieces, block, offset) {
                 Some(sent) => sent.map_err(failed)?,

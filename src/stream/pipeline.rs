@@ -1,6 +1,6 @@
 //! Running jobs on one thread, a bounded number ahead of their consumer.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,8 +10,8 @@ use std::{fmt, panic};
 
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::memory::Observer;
 use crate::memory::cuda::PendingFrees;
+use crate::memory::{Observer, Recycler};
 
 /// An iterator whose next values are on their way to a device. [`Prefetch`](crate::Prefetch) makes
 /// one.
@@ -44,7 +44,7 @@ impl<'a, T: Send + 'static> Prefetched<'a, T> {
         window: usize,
         fetch: impl Fn(&mut T, usize, &Observer) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
-        let (jobs, inbox) = mpsc::channel::<(_, _, PendingFrees)>();
+        let (jobs, inbox) = mpsc::channel::<(usize, _, PendingFrees)>();
         let (outbox, results) = mpsc::channel();
         let stop = Arc::new(AtomicBool::new(false));
         let (seen_in_copies, seen_between) = (stop.clone(), stop.clone());
@@ -53,11 +53,15 @@ impl<'a, T: Send + 'static> Prefetched<'a, T> {
             false => ControlFlow::Continue(()),
         });
         let thread = thread::Builder::new().name("paramtree-prefetch".into()).spawn(move || {
+            // Each value takes the host memory of the one that made room for it in the window.
+            let mut recyclers = HashMap::<usize, Recycler>::new();
             for (index, mut value, frees) in
                 inbox.iter().take_while(|_| !seen_between.load(Relaxed))
             {
+                let recycler = recyclers.entry(index % window).or_default();
                 // A dropped value takes room until the GPU has finished the work queued on it.
-                let fetched = frees.wait().and_then(|()| fetch(&mut value, index, &observer));
+                let fetched = (frees.wait())
+                    .and_then(|()| recycler.run(|| fetch(&mut value, index, &observer)));
                 let _ = outbox.send(fetched.map(|()| value));
             }
         })?;
@@ -96,14 +100,17 @@ impl<T> Iterator for Prefetched<'_, T> {
             // Sending fails only if the worker has panicked, which shows below.
             self.ahead.push_back(job.map(|job| drop(worker.jobs.send(job))).err());
         }
-        if let Some(error) = self.ahead.pop_front()? {
-            return Some(Err(error));
+        let fetched = match self.ahead.pop_front() {
+            Some(Some(error)) => Some(Err(error)),
+            Some(None) => worker.results.recv().ok(),
+            None => None,
+        };
+        if fetched.is_none()
+            && let Err(payload) = self.stop()
+        {
+            panic::resume_unwind(payload);
         }
-        worker
-            .results
-            .recv()
-            .ok()
-            .or_else(|| self.stop().map_or_else(|payload| panic::resume_unwind(payload), |()| None))
+        fetched
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
