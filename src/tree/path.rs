@@ -41,10 +41,7 @@ impl KeyPath {
     #[inline(always)]
     pub(crate) fn push(&mut self, segment: impl Segment) -> usize {
         let before = self.len;
-        if before > 0 {
-            ".".write(self);
-        }
-        segment.write(self);
+        segment.write(self, before > 0);
         before
     }
 
@@ -53,57 +50,72 @@ impl KeyPath {
         self.len = len;
     }
 
-    /// Lengthens the path, and lends the new bytes.
+    /// Adds a dot if asked to, and the first `len` of `bytes`. It copies them all, with no branch,
+    /// which takes a few instructions where their number is known at compile time.
     #[inline(always)]
-    fn extend(&mut self, by: usize) -> &mut [u8] {
-        let start = self.len;
-        self.len += by;
-        if self.len > self.bytes.len() {
-            self.grow();
-        }
-        &mut self.bytes[start..start + by]
+    fn append(&mut self, dot: bool, bytes: &[u8], len: usize) {
+        let (start, dot) = (self.len, usize::from(dot));
+        let end = start + 1 + bytes.len();
+        let spare = match self.bytes.get_mut(start..end) {
+            Some(spare) => spare,
+            None => &mut self.grow(end)[start..end],
+        };
+        spare[0] = b'.';
+        spare[dot..][..bytes.len()].copy_from_slice(bytes);
+        self.len = start + dot + len;
     }
 
     #[cold]
-    fn grow(&mut self) {
-        self.bytes.resize(2 * self.len, 0);
+    fn grow(&mut self, len: usize) -> &mut [u8] {
+        self.bytes.resize(2 * len, 0);
+        &mut self.bytes
     }
 }
 
 pub(crate) trait Segment {
-    fn write(self, path: &mut KeyPath);
+    fn write(self, path: &mut KeyPath, dot: bool);
 }
 
 impl Segment for &str {
     #[inline(always)]
-    fn write(self, path: &mut KeyPath) {
-        path.extend(self.len()).copy_from_slice(self.as_bytes());
+    fn write(self, path: &mut KeyPath, dot: bool) {
+        path.append(dot, self.as_bytes(), self.len());
     }
 }
 
 /// By hand, because the formatting machinery would be most of a walk's time.
 impl Segment for usize {
-    #[inline]
-    fn write(mut self, path: &mut KeyPath) {
-        let digits = self.checked_ilog10().unwrap_or(0) as usize + 1;
-        for digit in path.extend(digits).iter_mut().rev() {
-            *digit = b'0' + (self % 10) as u8;
-            self /= 10;
+    #[inline(always)]
+    fn write(self, path: &mut KeyPath, dot: bool) {
+        if self >= 100_000_000 {
+            return Segment::write(&self as &dyn fmt::Display, path, dot);
         }
+        // Halve the number three times in the lanes of one word, until each byte holds a digit.
+        // The multiplications and shifts divide each lane by 100, and then by 10.
+        let fours = (self as u64 / 10_000) | (self as u64 % 10_000) << 32;
+        let high = ((fours * 10_486) >> 20) & 0x0000_007f_0000_007f;
+        let twos = high | (fours - 100 * high) << 16;
+        let high = ((twos * 103) >> 10) & 0x000f_000f_000f_000f;
+        let digits = high | (twos - 10 * high) << 8;
+
+        let zeros = (digits | 1 << 56).trailing_zeros() / 8;
+        let text = (digits | u64::from_le_bytes(*b"00000000")) >> (8 * zeros);
+        path.append(dot, &text.to_le_bytes(), 8 - zeros as usize);
     }
 }
 
 impl Segment for &dyn fmt::Display {
-    fn write(self, path: &mut KeyPath) {
+    fn write(self, path: &mut KeyPath, dot: bool) {
         struct Tail<'a>(&'a mut KeyPath);
 
         impl Write for Tail<'_> {
             fn write_str(&mut self, text: &str) -> fmt::Result {
-                text.write(self.0);
+                text.write(self.0, false);
                 Ok(())
             }
         }
 
+        "".write(path, dot);
         // `Tail` cannot fail, so an error is the key's own, and leaves what it wrote.
         let _ = write!(Tail(path), "{self}");
     }
@@ -150,5 +162,34 @@ impl fmt::Display for KeyPath {
 impl fmt::Debug for KeyPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self.as_str(), f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_is_written_as_it_prints() {
+        let edges = (4..=usize::MAX.ilog10()).flat_map(|n| [10_usize.pow(n) - 1, 10_usize.pow(n)]);
+        // Each half of an eight-digit number takes every value.
+        let halves = (0..10_000).flat_map(|n| [n, n * 10_000 + (9_999 - n)]);
+        for index in halves.chain(edges).chain([usize::MAX]) {
+            let mut path = KeyPath::default();
+            path.push(index);
+            path.push(index);
+            assert_eq!(path.as_str(), format!("{index}.{index}"));
+        }
+    }
+
+    #[test]
+    fn a_path_grows_past_its_inline_room_at_any_length() {
+        for len in 1..3 * INLINE {
+            let (mut path, name) = (KeyPath::default(), "n".repeat(len));
+            path.push(&*name);
+            path.push(17);
+            path.push(&'é' as &dyn fmt::Display);
+            assert_eq!(path.as_str(), format!("{name}.17.é"));
+        }
     }
 }
