@@ -1,6 +1,8 @@
 //! What a checkpoint holds and where, in terms that no longer depend on its format.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
+
+use foldhash::{HashSet, HashSetExt};
 
 use super::Format;
 use super::input::Input;

@@ -145,11 +145,11 @@ impl Checkpoint {
     }
 
     /// The first key that `source` names, for errors, and where its elements lie.
-    fn locate(&self, source: Source, dtype: Option<DType>) -> Result<(String, Recipe)> {
+    fn locate(&self, source: Source, dtype: Option<DType>) -> Result<(String, Recipe<'_>)> {
         let key = source.keys().first().copied().unwrap_or_default().to_owned();
         let recipe = source.recipe(&mut |key| {
             let absent = || err!(Mismatch, "there is no tensor {}", Quoted(key));
-            Ok(Recipe::View(self.entry(key).ok_or_else(absent)?.view.clone()))
+            Ok(Recipe::from(&self.entry(key).ok_or_else(absent)?.view))
         });
         let recipe = recipe.map_err(|error| error.context(&self.name))?;
         if let Some(to) = dtype.filter(|&to| !can_cast(recipe.dtype(), to)) {
@@ -159,7 +159,7 @@ impl Checkpoint {
         Ok((key, recipe))
     }
 
-    fn read_one(&self, key: &str, recipe: &Recipe, dtype: DType) -> Result<AnyTensor> {
+    fn read_one(&self, key: &str, recipe: &Recipe<'_>, dtype: DType) -> Result<AnyTensor> {
         let job = Job { key, recipe, dtype, device: Device::CPU };
         Ok(read::read_all(&self.catalog, &[job], &Observer::default())?.remove(0))
     }

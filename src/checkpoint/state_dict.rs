@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::{fmt, ops, vec};
 
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -36,19 +37,14 @@ use crate::tree::{DeviceResident, Inventory, Walker, WalkerMut};
 /// ```
 #[derive(Clone, Default)]
 pub struct StateDict {
-    /// Each key's place in `slots`.
-    keys: IndexMap<String, usize>,
-    slots: Vec<Slot>,
+    /// Each key's slot: its place in `tensors`.
+    keys: IndexMap<String, usize, RandomState>,
+    tensors: Vec<AnyTensor>,
+    /// How many keys name each tensor.
+    counts: Vec<usize>,
     pub(super) values: BTreeMap<String, Plain>,
     /// The values came from a Python file, so a load need not use them.
     pub(super) foreign_values: bool,
-}
-
-#[derive(Clone)]
-struct Slot {
-    tensor: AnyTensor,
-    /// How many keys name it.
-    keys: usize,
 }
 
 impl StateDict {
@@ -77,11 +73,12 @@ impl StateDict {
     }
 
     fn listed(listing: &Listing<'_>, tensors: Vec<AnyTensor>) -> Self {
-        let mut slots: Vec<_> = tensors.into_iter().map(|t| Slot { tensor: t, keys: 0 }).collect();
-        listing.keys.iter().for_each(|&(_, slot)| slots[slot].keys += 1);
+        let mut counts = vec![0; tensors.len()];
+        listing.keys.iter().for_each(|&(_, slot)| counts[slot] += 1);
         Self {
             keys: listing.keys.iter().map(|&(key, slot)| (key.into(), slot)).collect(),
-            slots,
+            tensors,
+            counts,
             values: listing.values.iter().map(|&(k, value)| (k.into(), value.clone())).collect(),
             foreign_values: listing.opened.foreign_values,
         }
@@ -94,9 +91,10 @@ impl StateDict {
         for item in inventory.leaves {
             let before = dict.keys.len();
             let saved = item.names.into_iter().filter(|name| !name.transient);
-            dict.keys.extend(saved.map(|name| (name.path, dict.slots.len())));
+            dict.keys.extend(saved.map(|name| (name.path, dict.tensors.len())));
             if let keys @ 1.. = dict.keys.len() - before {
-                dict.slots.push(Slot { tensor: item.tensor, keys });
+                dict.tensors.push(item.tensor);
+                dict.counts.push(keys);
             }
         }
         for (names, value) in inventory.values {
@@ -133,12 +131,12 @@ impl StateDict {
 
     /// The tensor under `key`.
     pub fn get(&self, key: &str) -> Option<&AnyTensor> {
-        Some(&self.slots[*self.keys.get(key)?].tensor)
+        Some(&self.tensors[*self.keys.get(key)?])
     }
 
     /// The tensor under `key`. A change shows under every key that is tied to it.
     pub fn get_mut(&mut self, key: &str) -> Option<&mut AnyTensor> {
-        Some(&mut self.slots[*self.keys.get(key)?].tensor)
+        Some(&mut self.tensors[*self.keys.get(key)?])
     }
 
     /// Puts `tensor` under `key`, and returns the one that was there. The key keeps its place in
@@ -150,11 +148,12 @@ impl StateDict {
     ) -> Option<AnyTensor> {
         let (key, tensor) = (key.into(), tensor.into());
         // Freeing the slot instead would take a pass over all keys.
-        if let Some(&slot) = self.keys.get(&key).filter(|&&slot| self.slots[slot].keys == 1) {
-            return Some(std::mem::replace(&mut self.slots[slot].tensor, tensor));
+        if let Some(&slot) = self.keys.get(&key).filter(|&&slot| self.counts[slot] == 1) {
+            return Some(std::mem::replace(&mut self.tensors[slot], tensor));
         }
-        self.slots.push(Slot { tensor, keys: 0 });
-        self.name(key, self.slots.len() - 1)
+        self.tensors.push(tensor);
+        self.counts.push(0);
+        self.name(key, self.tensors.len() - 1)
     }
 
     /// Makes `alias` another key of the tensor under `key`, in place of what it named before.
@@ -173,25 +172,26 @@ impl StateDict {
 
     fn name(&mut self, key: String, slot: usize) -> Option<AnyTensor> {
         self.values.remove(&key);
-        self.slots[slot].keys += 1;
+        self.counts[slot] += 1;
         self.keys.insert(key, slot).map(|former| self.release(former))
     }
 
     /// Takes note that one key fewer names `slot`.
     fn release(&mut self, slot: usize) -> AnyTensor {
-        self.slots[slot].keys -= 1;
-        if self.slots[slot].keys > 0 {
-            return self.slots[slot].tensor.clone();
+        self.counts[slot] -= 1;
+        if self.counts[slot] > 0 {
+            return self.tensors[slot].clone();
         }
-        let last = self.slots.len() - 1;
+        let last = self.tensors.len() - 1;
         let moved = self.keys.values_mut().filter(|place| **place == last);
-        moved.take(self.slots[last].keys).for_each(|place| *place = slot);
-        self.slots.swap_remove(slot).tensor
+        moved.take(self.counts[last]).for_each(|place| *place = slot);
+        self.counts.swap_remove(slot);
+        self.tensors.swap_remove(slot)
     }
 
     /// Every key with its tensor, in order. Each key of a tie is listed.
     pub fn iter(&self) -> StateDictIter<'_> {
-        StateDictIter { keys: self.keys.iter(), slots: &self.slots }
+        StateDictIter { keys: self.keys.iter(), tensors: &self.tensors }
     }
 
     /// Every key that names a tensor, in order.
@@ -207,7 +207,7 @@ impl StateDict {
     /// Each key, the index of its tensor in [`distinct`](Self::distinct), and the position of that
     /// tensor's first key if this is not it.
     pub(super) fn entries(&self) -> impl Iterator<Item = (&str, usize, Option<usize>)> {
-        let mut firsts = vec![None; self.slots.len()];
+        let mut firsts = vec![None; self.tensors.len()];
         self.keys.iter().enumerate().map(move |(n, (key, &slot))| {
             let first = *firsts[slot].get_or_insert(n);
             (&**key, slot, (first != n).then_some(first))
@@ -215,7 +215,7 @@ impl StateDict {
     }
 
     pub(super) fn distinct(&self) -> impl Iterator<Item = &AnyTensor> {
-        self.slots.iter().map(|slot| &slot.tensor)
+        self.tensors.iter()
     }
 
     /// What is not a tensor, sorted by key: `persistent` fields, and a Python file's plain values.
@@ -245,29 +245,25 @@ impl StateDict {
 
 impl DeviceResident for StateDict {
     fn walk(&self, walker: &mut Walker<'_>) -> Result<()> {
-        self.keys.iter().try_for_each(|(key, &slot)| walker.field(key, &self.slots[slot]))?;
+        for (key, &slot) in &self.keys {
+            let tensor = &self.tensors[slot];
+            match self.counts[slot] {
+                1 => walker.field(key, tensor)?,
+                _ => walker.tied_field(key, tensor)?,
+            }
+        }
         self.values.iter().try_for_each(|(key, value)| walker.persistent(key, value))
     }
 
     fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
-        self.keys.iter().try_for_each(|(key, &slot)| walker.field(key, &mut self.slots[slot]))?;
+        for (key, &slot) in &self.keys {
+            let tensor = &mut self.tensors[slot];
+            match self.counts[slot] {
+                1 => walker.field(key, tensor)?,
+                _ => walker.tied_field(key, tensor)?,
+            }
+        }
         self.values.iter_mut().try_for_each(|(key, value)| walker.persistent(key, value))
-    }
-}
-
-impl DeviceResident for Slot {
-    fn walk(&self, walker: &mut Walker<'_>) -> Result<()> {
-        match self.keys {
-            1 => self.tensor.walk(walker),
-            _ => walker.tied(std::ptr::from_ref(self).addr(), |w| self.tensor.walk(w)),
-        }
-    }
-
-    fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
-        match self.keys {
-            1 => self.tensor.walk_mut(walker),
-            _ => walker.tied(std::ptr::from_ref(self).addr(), |w| self.tensor.walk_mut(w)),
-        }
     }
 }
 
@@ -308,7 +304,7 @@ impl IntoIterator for StateDict {
     type IntoIter = vec::IntoIter<Self::Item>;
 
     fn into_iter(self) -> Self::IntoIter {
-        let items = self.keys.into_iter().map(|(key, slot)| (key, self.slots[slot].tensor.clone()));
+        let items = self.keys.into_iter().map(|(key, slot)| (key, self.tensors[slot].clone()));
         items.collect::<Vec<_>>().into_iter()
     }
 }
@@ -326,14 +322,14 @@ impl<'a> IntoIterator for &'a StateDict {
 #[derive(Clone)]
 pub struct StateDictIter<'a> {
     keys: indexmap::map::Iter<'a, String, usize>,
-    slots: &'a [Slot],
+    tensors: &'a [AnyTensor],
 }
 
 impl<'a> Iterator for StateDictIter<'a> {
     type Item = (&'a str, &'a AnyTensor);
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.keys.next().map(|(key, &slot)| (&**key, &self.slots[slot].tensor))
+        self.keys.next().map(|(key, &slot)| (&**key, &self.tensors[slot]))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

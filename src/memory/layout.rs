@@ -53,6 +53,7 @@ impl Largest {
         bytes.map(Self).map_err(|error| error.context(format_args!("cannot query {device}")))
     }
 
+    #[inline]
     fn check(self, device: Device, len: usize) -> Result<()> {
         let Self(most) = self;
         if len > most {
@@ -68,6 +69,7 @@ impl Largest {
 }
 
 /// Refuses early a large tensor that [`pack`] would, for a caller that still knows its path.
+#[inline]
 pub(crate) fn check_size(device: Device, len: usize) -> Result<()> {
     if len < LARGE {
         return Ok(());
@@ -84,38 +86,40 @@ pub(super) fn pack(
     origin: impl Fn(usize) -> Option<Device>,
 ) -> Result<Vec<Slab>> {
     let mut slabs: Vec<Slab> = Vec::new();
-    let mut open = Vec::new();
+    // By memory, origin and emptiness: an empty tensor must not keep a slab alive.
+    let mut open = BTreeMap::<_, Option<usize>>::new();
     let mut limits = BTreeMap::new();
-    for (item, &Request { device, len, .. }) in requests.iter().enumerate() {
-        if isize::try_from(len).is_err() {
-            bail!(OutOfMemory, "{device} has no room for {len} bytes");
-        }
+    let mut items = requests.iter().enumerate().peekable();
+    let kind = |item, request: &Request| (request.device, origin(item), request.len == 0);
+    // Neighbours are mostly of one kind, and share the look-ups.
+    while let Some(&(item, request)) = items.peek() {
+        let current @ (device, from, is_empty) = kind(item, request);
         let largest = match limits.entry(device) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => *new.insert(Largest::of(device)?),
         };
-        largest.check(device, len)?;
         let slab_len = slab_len.min(largest.0);
-        let padded = len.next_multiple_of(ALIGNMENT);
-        // An empty tensor must not keep a slab alive, so those share one of no length.
-        let key = (device.memory(), origin(item), len == 0);
-        let found = open.iter().position(|&(open, _)| open == key).filter(|_| len < LARGE);
-        let index = match found.map(|at| open[at].1) {
-            Some(index) if slabs.get(index).is_some_and(|s: &Slab| s.len + padded <= slab_len) => {
-                index
+        let open = open.entry((device.memory(), from, is_empty)).or_default();
+        while let Some((item, &Request { len, .. })) =
+            items.next_if(|&(item, request)| kind(item, request) == current)
+        {
+            if isize::try_from(len).is_err() {
+                bail!(OutOfMemory, "{device} has no room for {len} bytes");
             }
-            _ => {
-                if len < LARGE {
-                    open.retain(|&(open, _)| open != key);
-                    open.push((key, slabs.len()));
-                }
+            largest.check(device, len)?;
+            let padded = len.next_multiple_of(ALIGNMENT);
+            let shared = open.filter(|&open| len < LARGE && slabs[open].len + padded <= slab_len);
+            let index = shared.unwrap_or_else(|| {
                 slabs.push(Slab { device, len: 0, pieces: Vec::new() });
                 slabs.len() - 1
+            });
+            if len < LARGE {
+                *open = Some(index);
             }
-        };
-        let slab = &mut slabs[index];
-        slab.pieces.push(Piece { item, offset: 0, at: slab.len, len });
-        slab.len += padded;
+            let slab = &mut slabs[index];
+            slab.pieces.push(Piece { item, offset: 0, at: slab.len, len });
+            slab.len += padded;
+        }
     }
     Ok(slabs)
 }
@@ -130,5 +134,6 @@ pub(super) fn unpack(slabs: &[Slab], allocations: Vec<Allocation>) -> Vec<Buffer
             buffers[item] = Some(unsafe { Buffer::new(allocation.clone(), at..at + len) });
         }
     }
-    buffers.into_iter().flatten().collect()
+    // Unlike `flatten`, this keeps the vector's memory.
+    buffers.into_iter().map_while(|buffer| buffer).collect()
 }

@@ -1,7 +1,9 @@
 //! A tree as a flat list, for work that goes by path.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::num::NonZero;
 
+use foldhash::{HashSet, HashSetExt};
 use smallvec::{SmallVec, smallvec};
 
 use super::walk::Scope;
@@ -24,7 +26,8 @@ pub(crate) struct Item {
     pub slot: Slot,
     pub names: Names,
     pub tensor: AnyTensor,
-    pub grad: Option<AnyTensor>,
+    /// Boxed, because the page faults for a long list cost more than the walk.
+    pub grad: Option<Box<AnyTensor>>,
     trainable: Option<bool>,
     scope: Scope,
 }
@@ -37,7 +40,7 @@ pub(crate) struct Name {
     pub path: String,
     pub transient: bool,
     /// Leaves with the same number are below one `unsplit` node.
-    pub unsplit: Option<usize>,
+    pub unsplit: Option<NonZero<u32>>,
 }
 
 /// The paths under which a leaf or a value is saved and loaded.
@@ -60,7 +63,7 @@ impl Item {
     /// The snapshot as a visitor would see it, for its role and flags.
     pub fn as_leaf(&self) -> Leaf<'_> {
         let Self { trainable, scope, .. } = *self;
-        Leaf { value: &self.tensor, grad: self.grad.as_ref(), trainable, scope }
+        Leaf { value: &self.tensor, grad: self.grad.as_deref(), trainable, scope }
     }
 }
 
@@ -122,7 +125,7 @@ impl<V, F: FnMut(&KeyPath, Value<'_>) -> Result<V>> Visitor for Clerk<V, F> {
                 slot: leaf.slot(),
                 names: smallvec![name],
                 tensor: leaf.value.clone(),
-                grad: leaf.grad.cloned(),
+                grad: leaf.grad.cloned().map(Box::new),
                 trainable: leaf.trainable,
                 scope: leaf.scope,
             }),

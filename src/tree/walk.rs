@@ -1,6 +1,7 @@
 //! What reading walks and changing walks have in common: the path, the scope and the ties.
 
 use std::collections::HashMap;
+use std::num::NonZero;
 use std::sync::Arc;
 
 use super::gate::Gate;
@@ -14,7 +15,7 @@ pub(super) struct Scope {
     pub transient: bool,
     pub keep_on_host: bool,
     /// The number, in this walk, of the outermost `unsplit` node above.
-    pub unsplit: Option<usize>,
+    pub unsplit: Option<NonZero<u32>>,
     /// It is inside a node that may have other paths.
     pub tied: bool,
 }
@@ -23,7 +24,7 @@ pub(super) struct Scope {
 pub(super) struct Cursor {
     pub path: KeyPath,
     pub scope: Scope,
-    unsplit_nodes: usize,
+    unsplit_nodes: u32,
     pub met: HashMap<usize, Meeting>,
 }
 
@@ -94,8 +95,8 @@ pub(super) trait Walk: Sized {
     }
 
     fn unsplit_node(&mut self, walk: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        self.cursor().unsplit_nodes += 1;
-        let number = self.cursor().unsplit_nodes;
+        let number = NonZero::<u32>::MIN.saturating_add(self.cursor().unsplit_nodes);
+        self.cursor().unsplit_nodes = number.get();
         self.scoped(|scope| scope.unsplit = scope.unsplit.or(Some(number)), walk)
     }
 }

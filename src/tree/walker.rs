@@ -118,13 +118,10 @@ impl<'a> Walker<'a> {
         }
     }
 
-    /// Walks a node that is one with every other of the same `id`, an address.
-    pub(crate) fn tied(
-        &mut self,
-        id: usize,
-        walk: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<()> {
-        self.once(id, None, walk)
+    /// Walks a tensor that is handed over under several names.
+    pub(crate) fn tied_field(&mut self, name: &str, tensor: &AnyTensor) -> Result<()> {
+        let id = std::ptr::from_ref(tensor).addr();
+        self.node(name, |walker| walker.once(id, None, |walker| tensor.walk(walker)))
     }
 
     /// Runs `walk` with a `Shared` node's gate open for reading.
@@ -145,6 +142,7 @@ impl<'a> Walker<'a> {
         })
     }
 
+    /// Walks a node that is one with every other of the same `id`, an address.
     fn once(
         &mut self,
         id: usize,

@@ -89,15 +89,13 @@ impl<'a> WalkerMut<'a> {
         self.visitor.visit_value(&self.cursor.path, ValueMut(field))
     }
 
-    /// Walks a node that is one with every other of the same `id`, an address.
-    pub(crate) fn tied(
-        &mut self,
-        id: usize,
-        walk: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<()> {
-        self.once(id, None, walk)
+    /// Walks a tensor that is handed over under several names.
+    pub(crate) fn tied_field(&mut self, name: &str, tensor: &mut AnyTensor) -> Result<()> {
+        let id = std::ptr::from_ref(tensor).addr();
+        self.node(name, |walker| walker.once(id, None, |walker| tensor.walk_mut(walker)))
     }
 
+    /// Walks a node that is one with every other of the same `id`, an address.
     pub(super) fn once(
         &mut self,
         id: usize,

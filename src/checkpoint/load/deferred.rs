@@ -16,12 +16,13 @@ use crate::tree::{self, DeviceResident, Inventory, Patch};
 struct Deferred {
     opened: Opened,
     key: String,
-    recipe: Recipe,
+    recipe: Recipe<'static>,
 }
 
 /// The leaf that stands for `job` until it is read.
 pub(super) fn defer(opened: &Opened, job: &Job<'_>) -> AnyTensor {
-    let note = Deferred { opened: opened.clone(), key: job.key.into(), recipe: job.recipe.clone() };
+    let note =
+        Deferred { opened: opened.clone(), key: job.key.into(), recipe: job.recipe.detached() };
     AnyTensor::deferred(job.dtype, job.recipe.shape(), job.device, Box::new(note))
 }
 

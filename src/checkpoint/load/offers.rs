@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use indexmap::map::Entry;
 
@@ -16,8 +17,8 @@ use crate::error::{Quoted, Result, bail, err};
 use crate::tree::Pattern;
 
 /// What one key stands for.
-pub(super) struct Offer {
-    pub recipe: Recipe,
+pub(super) struct Offer<'a> {
+    pub recipe: Recipe<'a>,
     /// The same for the keys of a tie, and below [`Offers::ids`].
     pub id: usize,
     /// A [`Source`] reads it.
@@ -25,7 +26,7 @@ pub(super) struct Offer {
 }
 
 pub(super) struct Offers<'a> {
-    pub tensors: IndexMap<Cow<'a, str>, Offer>,
+    pub tensors: IndexMap<Cow<'a, str>, Offer<'a>, RandomState>,
     pub values: IndexMap<Cow<'a, str>, &'a Plain>,
     pub ignored: Vec<Cow<'a, str>>,
     pub ids: usize,
@@ -38,7 +39,7 @@ impl<'a> Offers<'a> {
         filters::check(load, opened)?;
         let catalog = &*opened.catalog;
         let mut offers = Self {
-            tensors: IndexMap::with_capacity(catalog.entries.len()),
+            tensors: IndexMap::with_capacity_and_hasher(catalog.entries.len(), Default::default()),
             values: IndexMap::new(),
             ignored: Vec::new(),
             ids: catalog.entries.len(),
@@ -48,7 +49,7 @@ impl<'a> Offers<'a> {
             let id = entry.alias_of.unwrap_or(n);
             match offers.tensors.entry(key) {
                 Entry::Vacant(vacant) => {
-                    let recipe = Recipe::View(entry.view.clone());
+                    let recipe = Recipe::from(&entry.view);
                     vacant.insert(Offer { recipe, id, consumed: false });
                 }
                 Entry::Occupied(taken) if taken.get().id == id => {}
@@ -114,7 +115,7 @@ impl<'a> Offers<'a> {
         if found.is_empty() { vec![vec!["*".into(); first.wildcards()]] } else { found }
     }
 
-    fn consume(&mut self, key: &str) -> Result<Recipe> {
+    fn consume(&mut self, key: &str) -> Result<Recipe<'a>> {
         let absent = || err!(Mismatch, "its source {} is not in the checkpoint", Quoted(key));
         let offer = self.tensors.get_mut(key).ok_or_else(absent)?;
         offer.consumed = true;

@@ -107,7 +107,7 @@ impl Opened {
         let unchanged = |job: &Job<'_>| {
             let Recipe::View(view) = job.recipe else { return None };
             let tensor = &tensors[view.blob];
-            (job.dtype == view.dtype && *view == whole(view.blob, tensor))
+            (job.dtype == view.dtype && **view == whole(view.blob, tensor))
                 .then_some((tensor, job.device))
         };
         let kept: Vec<_> = jobs.iter().filter_map(unchanged).collect();

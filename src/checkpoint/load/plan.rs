@@ -133,7 +133,7 @@ impl<'a> Planner<'a> {
     fn check(
         &mut self,
         key: &str,
-        offer: &Offer,
+        offer: &Offer<'_>,
         leaf: &AnyTensor,
         settled: Option<&[usize]>,
     ) -> bool {

@@ -81,7 +81,10 @@ impl Source {
     }
 
     /// Works out where the elements lie, given where those of each key do.
-    pub(crate) fn recipe(&self, find: &mut impl FnMut(&str) -> Result<Recipe>) -> Result<Recipe> {
+    pub(crate) fn recipe<'a>(
+        &self,
+        find: &mut impl FnMut(&str) -> Result<Recipe<'a>>,
+    ) -> Result<Recipe<'a>> {
         let mut recipe = match &self.base {
             Base::Key(key) => find(key)?,
             Base::Join(axis, parts) => {

@@ -58,7 +58,7 @@ impl<'a> Values<'a> {
         Ok(renamed.value(key).or_else(|| self.flattened.get_or_init(taken_apart).value(key)))
     }
 
-    fn scalar(&self, key: &str) -> Option<(&'a str, &'a Offer)> {
+    fn scalar(&self, key: &str) -> Option<(&'a str, &'a Offer<'a>)> {
         let (key, offer) = self.offers.tensors.get_key_value(key)?;
         offer.recipe.shape().is_empty().then_some((&**key, offer))
     }
@@ -90,7 +90,7 @@ impl<'a> Values<'a> {
         Ok(Some(Plain::Seq(items.collect())))
     }
 
-    fn read(&self, scalars: &[(&'a str, &'a Offer)], used: &mut [bool]) -> Result<Vec<Plain>> {
+    fn read(&self, scalars: &[(&'a str, &'a Offer<'a>)], used: &mut [bool]) -> Result<Vec<Plain>> {
         let mut jobs = Vec::with_capacity(scalars.len());
         for &(key, Offer { recipe, id, .. }) in scalars {
             used[*id] = true;

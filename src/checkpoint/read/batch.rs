@@ -20,7 +20,7 @@ const GAP: u64 = 512;
 pub(crate) struct Job<'a> {
     /// What an error calls it.
     pub key: &'a str,
-    pub recipe: &'a Recipe,
+    pub recipe: &'a Recipe<'a>,
     pub dtype: DType,
     pub device: Device,
 }
@@ -65,14 +65,16 @@ pub(crate) fn read_all(
         requests.push(Request { device, len, in_order });
     }
     let fill = |pieces: &[Piece], out: &mut [u8]| batch.fill(&requests, pieces, out);
-    let mut buffers: Vec<_> =
-        order.iter().map(|&(.., n)| n).zip(memory::produce(&requests, observer, &fill)?).collect();
-    buffers.sort_unstable_by_key(|&(n, _)| n);
+    let mut buffers = vec![None; jobs.len()];
+    for (&(.., n), buffer) in order.iter().zip(memory::produce(&requests, observer, &fill)?) {
+        buffers[n] = Some(buffer);
+    }
 
-    let tensor = |(job, (_, buffer)): (&Job<'_>, _)| {
+    let mut tensors = Vec::with_capacity(jobs.len());
+    tensors.extend(jobs.iter().zip(buffers.into_iter().flatten()).map(|(job, buffer)| {
         AnyTensor::from_buffer(job.dtype, job.recipe.shape(), job.device, buffer)
-    };
-    Ok(jobs.iter().zip(buffers).map(tensor).collect())
+    }));
+    Ok(tensors)
 }
 
 struct Batch<'a> {
@@ -128,10 +130,10 @@ impl Batch<'_> {
 
     fn extent(&self, piece: &Piece) -> Option<Extent<'_>> {
         let job = self.jobs[piece.item];
-        let Recipe::View(view @ View { strides: None, .. }) = job.recipe else { return None };
+        let Recipe::View(view) = job.recipe else { return None };
         let blob = &self.session.catalog.blobs[view.blob];
         let stored = |bytes: usize| (bytes / job.dtype.size() * view.size()) as u64;
-        (blob.deflated.is_none() && piece.len > 0).then(|| {
+        (view.strides.is_none() && blob.deflated.is_none() && piece.len > 0).then(|| {
             let start = blob.start + view.offset + stored(piece.offset);
             Extent { view, input: blob.input, range: start..start + stored(piece.len) }
         })

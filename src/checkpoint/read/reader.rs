@@ -24,9 +24,13 @@ impl<'a> Session<'a> {
 
     /// Whether a reader of `recipe` builds up state, so that one reader should read all of it from
     /// front to back. Otherwise a new reader for each range costs nothing.
-    pub fn needs_order(&self, recipe: &Recipe) -> bool {
-        let deflated = |view: &View| self.catalog.blobs[view.blob].deflated.is_some();
-        recipe.views().any(|view| view.strides.is_some() || deflated(view))
+    pub fn needs_order(&self, recipe: &Recipe<'_>) -> bool {
+        match recipe {
+            Recipe::View(view) => {
+                view.strides.is_some() || self.catalog.blobs[view.blob].deflated.is_some()
+            }
+            Recipe::Join(join) => join.parts.iter().any(|part| self.needs_order(part)),
+        }
     }
 
     /// Takes note of bytes that were read from a stored blob, for its checksum.
@@ -47,19 +51,20 @@ enum Node<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(session: &Session<'a>, recipe: &Recipe, dtype: DType) -> Self {
+    pub fn new(session: &Session<'a>, recipe: &Recipe<'_>, dtype: DType) -> Self {
         let node = match recipe {
             Recipe::View(view) => Node::View(ViewReader {
-                view: view.clone(),
+                view: View::clone(view),
                 blob: BlobReader::new(session.clone(), view.blob),
                 gathered: Vec::new(),
             }),
-            Recipe::Join { axis, parts, .. } => {
-                let part = |part: &Recipe| {
-                    let run = part.shape()[*axis..].iter().product::<usize>() * dtype.size();
+            Recipe::Join(join) => {
+                let part = |part: &Recipe<'_>| {
+                    let run = part.shape()[join.axis..].iter().product::<usize>() * dtype.size();
                     (Self::new(session, part, dtype), run)
                 };
-                Node::Join(JoinReader { parts: parts.iter().map(part).collect(), runs: Vec::new() })
+                let parts = join.parts.iter().map(part).collect();
+                Node::Join(JoinReader { parts, runs: Vec::new() })
             }
         };
         Self { dtype, node }

@@ -1,6 +1,6 @@
 //! Tensors made from stored ones by slicing, permuting and joining, before any data is read.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 
 use smallvec::SmallVec;
 
@@ -10,22 +10,55 @@ use crate::tensor::{DType, Shape, byte_len};
 
 /// Where the elements of one tensor come from. Its shape is always one that `byte_len` accepts.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Recipe {
-    View(View),
-    /// At least one part, all of one dtype.
-    Join {
-        axis: usize,
-        shape: Shape,
-        parts: Vec<Recipe>,
-    },
+pub(crate) enum Recipe<'a> {
+    View(Part<'a>),
+    Join(Box<Join<'a>>),
 }
 
-impl Recipe {
+/// At least one part, all of one dtype.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Join<'a> {
+    pub axis: usize,
+    shape: Shape,
+    pub parts: Vec<Recipe<'a>>,
+}
+
+/// A `Cow` of a view that takes two words: a load makes one for every key, and changes few.
+#[derive(Clone, Debug)]
+pub(crate) enum Part<'a> {
+    Stored(&'a View),
+    Changed(Box<View>),
+}
+
+impl Deref for Part<'_> {
+    type Target = View;
+
+    fn deref(&self) -> &View {
+        match self {
+            Self::Stored(view) => view,
+            Self::Changed(view) => view,
+        }
+    }
+}
+
+impl PartialEq for Part<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl<'a> From<&'a View> for Recipe<'a> {
+    fn from(view: &'a View) -> Self {
+        Self::View(Part::Stored(view))
+    }
+}
+
+impl Recipe<'_> {
     /// The first view that is read.
     pub fn first_view(&self) -> &View {
         match self {
             Self::View(view) => view,
-            Self::Join { parts, .. } => parts[0].first_view(),
+            Self::Join(join) => join.parts[0].first_view(),
         }
     }
 
@@ -35,11 +68,23 @@ impl Recipe {
         std::iter::from_fn(move || {
             loop {
                 match pending.pop()? {
-                    Self::View(view) => return Some(view),
-                    Self::Join { parts, .. } => pending.extend(parts),
+                    Self::View(view) => return Some(&**view),
+                    Self::Join(join) => pending.extend(&join.parts),
                 }
             }
         })
+    }
+
+    /// A copy that outlives the catalog's borrow.
+    pub fn detached(&self) -> Recipe<'static> {
+        match self {
+            Self::View(view) => Recipe::View(Part::Changed(Box::new(View::clone(view)))),
+            Self::Join(join) => Recipe::Join(Box::new(Join {
+                axis: join.axis,
+                shape: join.shape.clone(),
+                parts: join.parts.iter().map(Self::detached).collect(),
+            })),
+        }
     }
 
     pub fn dtype(&self) -> DType {
@@ -48,7 +93,8 @@ impl Recipe {
 
     pub fn shape(&self) -> &[usize] {
         match self {
-            Self::View(View { shape, .. }) | Self::Join { shape, .. } => shape,
+            Self::View(view) => &view.shape,
+            Self::Join(join) => &join.shape,
         }
     }
 
@@ -69,7 +115,7 @@ impl Recipe {
             shape[axis] = shape[axis].saturating_add(b[axis]);
         }
         byte_len(first.dtype(), &shape)?;
-        Ok(Self::Join { axis, shape, parts })
+        Ok(Self::Join(Box::new(Join { axis, shape, parts })))
     }
 
     /// Keeps `range` of `axis`.
@@ -79,16 +125,17 @@ impl Recipe {
             bail!(Mismatch, "{range:?} is no range of axis {axis} of shape {:?}", self.shape());
         }
         match self {
-            Self::View(view) => {
-                let strides = view.element_strides();
+            Self::View(part) => {
+                let (mut view, strides) = (View::clone(part), part.element_strides());
                 view.shape[axis] = range.len();
                 // An empty view has no first element, and its strides were never checked.
                 if !view.shape.contains(&0) {
                     view.offset += range.start as u64 * strides[axis] as u64 * view.size() as u64;
                 }
-                view.set_strides(strides);
+                *part = view.with_strides(strides);
             }
-            Self::Join { axis: joined, shape, parts } => {
+            Self::Join(join) => {
+                let Join { axis: joined, shape, parts } = &mut **join;
                 shape[axis] = range.len();
                 let mut start = 0;
                 for part in parts {
@@ -110,12 +157,12 @@ impl Recipe {
         }
         let reordered = |old: &[usize]| order.iter().map(|&axis| old[axis]).collect::<Shape>();
         match self {
-            Self::View(view) => {
-                let strides = reordered(&view.element_strides());
-                view.shape = reordered(&view.shape);
-                view.set_strides(strides);
+            Self::View(part) => {
+                let view = View { shape: reordered(&part.shape), ..View::clone(part) };
+                *part = view.with_strides(reordered(&part.element_strides()));
             }
-            Self::Join { axis, shape, parts } => {
+            Self::Join(join) => {
+                let Join { axis, shape, parts } = &mut **join;
                 *axis = order.iter().take_while(|&old| old != axis).count();
                 *shape = reordered(shape);
                 parts.iter_mut().try_for_each(|part| part.permute(order))?;
@@ -152,8 +199,8 @@ impl View {
     }
 
     /// Sets the strides, and notices when they are those of dense C order after all.
-    fn set_strides(&mut self, strides: Shape) {
-        *self = Self { strides: Some(strides.into()), ..self.clone() }.simplified();
+    fn with_strides(self, strides: Shape) -> Part<'static> {
+        Part::Changed(Box::new(Self { strides: Some(strides.into()), ..self }.simplified()))
     }
 }
 

@@ -30,7 +30,6 @@ use crate::memory::{self, Buffer, Observer, Piece, Request};
 /// assert!(any.view::<f32>().is_err());
 /// # Ok::<(), paramtree::Error>(())
 /// ```
-#[derive(Clone)]
 pub struct AnyTensor {
     dtype: DType,
     shape: Shape,
@@ -215,6 +214,14 @@ fn not_on_host(device: Device) -> Error {
         "the tensor is on {device}, out of the CPU's reach: {in_place}copy it with `to_array()`, \
          or move it with `to_cpu()`"
     )
+}
+
+impl Clone for AnyTensor {
+    #[inline]
+    fn clone(&self) -> Self {
+        // A `SmallVec` clones itself an element at a time.
+        Self { shape: Shape::from_slice(&self.shape), data: self.data.clone(), ..*self }
+    }
 }
 
 impl From<&AnyTensor> for AnyTensor {

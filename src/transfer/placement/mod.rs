@@ -129,7 +129,7 @@ impl Placement {
                 if checked.insert(device) {
                     get_device(device)?;
                 }
-                let mut tensors = [&item.tensor].into_iter().chain(&item.grad);
+                let mut tensors = [&item.tensor].into_iter().chain(item.grad.as_deref());
                 thins_slabs |= tensors.any(|tensor| tensor.to_copy(device).is_some());
             }
             filled += usize::from(destination == Destination::Disk && !item.tensor.is_lazy());

@@ -18,14 +18,14 @@ pub(super) struct Unit {
 /// What holds leaves together.
 #[derive(PartialEq, Eq, Hash)]
 enum Bond<'a> {
-    Node(usize),
+    Node(std::num::NonZero<u32>),
     Prefix(&'a str),
 }
 
 /// What a leaf and its gradient will take on a device.
 pub(super) fn footprint(item: &Item) -> u64 {
     let padded = |len: usize| (len as u64).checked_next_multiple_of(ALIGNMENT as u64);
-    let tensors = [&item.tensor].into_iter().chain(&item.grad);
+    let tensors = [&item.tensor].into_iter().chain(item.grad.as_deref());
     tensors.map(|tensor| padded(tensor.byte_len()).unwrap_or(u64::MAX)).fold(0, u64::saturating_add)
 }
 
