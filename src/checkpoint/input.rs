@@ -110,7 +110,12 @@ impl Input {
         // Most formats have no checksum that would show a mix of an old file and a new one.
         let read = |file: &File, before: &Stamp, out: &mut [u8]| {
             read_exact_at(file, offset, out).map_err(failed)?;
-            expect(file.metadata().map_err(failed)?.into(), before)
+            let now = Stamp::from(file.metadata().map_err(failed)?);
+            if now.len < before.len {
+                let (had, has) = (before.len, now.len);
+                bail!(Format, "{self} is truncated: it was opened with {had} bytes and has {has}");
+            }
+            expect(now, before)
         };
         match &self.data {
             _ if end > self.len => Err(truncated()),

@@ -1,7 +1,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use paramtree::ErrorKind::{Format, Io, OutOfMemory, Unfilled};
+use paramtree::ErrorKind::{Format, OutOfMemory, Unfilled};
 use paramtree::ndarray::Array1;
 use paramtree::{Device, DeviceResident, Error, Load, Param, Placement, Prefetch, Result, Tensor};
 
@@ -116,7 +116,7 @@ fn a_layer_that_cannot_be_read_is_named() -> Outcome {
     let file = std::fs::File::options().write(true).open(&path)?;
     file.set_len(file.metadata()?.len() - 1)?;
     let mut stream = prefetch.layers(&model)?;
-    refused(stream.next().unwrap(), Io, &["layer 0", "has changed"]);
+    refused(stream.next().unwrap(), Format, &["layer 0", "truncated"]);
     refused(stream.next().unwrap(), Format, &["layer 1", "truncated"]);
     Ok(())
 }
