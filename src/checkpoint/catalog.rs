@@ -1,6 +1,6 @@
 //! What a checkpoint holds and where, in terms that no longer depend on its format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashSet, HashSetExt};
 
@@ -10,6 +10,7 @@ use super::plain::Plain;
 use crate::error::{Quoted, Result, bail};
 use crate::limits;
 use crate::tensor::{DType, Shape, byte_len};
+use crate::tree;
 
 /// The validated table of contents of a file or a set of shards.
 ///
@@ -89,6 +90,11 @@ impl Catalog {
     /// The value stored under `key`, or at that place inside a container, or else a map of the
     /// values whose keys continue `key`.
     pub fn value(&self, key: &str) -> Option<Plain> {
+        self.value_among(key, &[])
+    }
+
+    /// [`value`](Self::value), with `more` in the map too, each under the rest of its key.
+    pub fn value_among(&self, key: &str, more: &[(&str, Plain)]) -> Option<Plain> {
         let stored = |key: &str| {
             let found = self.values.binary_search_by(|(other, _)| other.as_str().cmp(key));
             found.ok().map(|index| &self.values[index].1)
@@ -97,15 +103,17 @@ impl Catalog {
             let splits = key.rmatch_indices('.').map(|(dot, _)| (&key[..dot], &key[dot + 1..]));
             splits.chain([("", key)]).find_map(|(outer, rest)| inside(stored(outer)?, rest))
         };
-        stored(key).or_else(contained).cloned().or_else(|| self.values_under(key))
+        stored(key).or_else(contained).cloned().or_else(|| self.values_under(key, more))
     }
 
-    fn values_under(&self, key: &str) -> Option<Plain> {
+    fn values_under(&self, key: &str, more: &[(&str, Plain)]) -> Option<Plain> {
         let prefix = if key.is_empty() { String::new() } else { format!("{key}.") };
         let first = self.values.partition_point(|(other, _)| *other < prefix);
-        let below: Vec<_> = (self.values[first..].iter())
+        let mut below: Vec<_> = (self.values[first..].iter())
             .map_while(|(key, value)| Some((key.strip_prefix(&prefix)?, value)))
+            .chain(more.iter().map(|(key, value)| (*key, value)))
             .collect();
+        below.sort_by_key(|&(key, _)| key);
         (!below.is_empty()).then(|| nest(&below, 1))
     }
 
@@ -224,6 +232,19 @@ fn nest(values: &[(&str, &Plain)], depth: usize) -> Plain {
         (Plain::Str(head.into()), nest(&below, depth + 1))
     });
     Plain::Map(pairs.collect())
+}
+
+/// Turns each map whose keys are `"0"`, `"1"` and so on, in any order, into a list.
+pub(super) fn with_lists(value: Plain) -> Plain {
+    let Plain::Map(pairs) = value else { return value };
+    let mut pairs: Vec<_> = pairs.into_iter().map(|(key, item)| (key, with_lists(item))).collect();
+    let index = |key: &Plain| if let Plain::Str(key) = key { tree::index(key) } else { None };
+    let indices: BTreeSet<_> = pairs.iter().map(|(key, _)| index(key)).collect();
+    if pairs.is_empty() || !indices.into_iter().eq((0..pairs.len() as u64).map(Some)) {
+        return Plain::Map(pairs);
+    }
+    pairs.sort_by_key(|(key, _)| index(key));
+    Plain::Seq(pairs.into_iter().map(|(_, item)| item).collect())
 }
 
 #[cfg(test)]

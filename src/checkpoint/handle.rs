@@ -8,13 +8,15 @@ use std::sync::{Arc, OnceLock};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::catalog::{Catalog, Entry};
+use super::catalog::{Catalog, Entry, with_lists};
+use super::plain::Plain;
 use super::read::{self, Job, Reader, Recipe, Session, room};
 use super::{Format, Source, format, plain};
 use crate::device::Device;
 use crate::error::{Quoted, Result, bail, err};
 use crate::memory::Observer;
 use crate::tensor::{AnyTensor, DType, byte_len, can_cast};
+use crate::tree;
 
 /// An opened checkpoint of any format: a file, a set of shards, or bytes in memory.
 ///
@@ -117,14 +119,26 @@ impl Checkpoint {
     }
 
     /// The plain value at `key`, as a `T`. The key may lead into a container
-    /// (`"param_groups.0.lr"`), or name a tensor that has no axes.
+    /// (`"param_groups.0.lr"`), or name a tensor that has no axes. A key that others continue
+    /// gathers their values and such tensors into a map, or into a list if they are numbered from 0.
     pub fn value<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let value = match self.entry(key).filter(|entry| entry.view.shape.is_empty()) {
             Some(_) => Some(plain::from_scalar(&self.read(key)?)?),
-            None => self.catalog.value(key),
+            None => self.catalog.value_among(key, &self.scalars_below(key)?),
         };
-        let read = value.map(|value| plain::read(&value)).transpose();
-        read.map_err(|error| error.at(key).context(&self.name))
+        // The keys do not tell a list from a map that is numbered, so `T` decides.
+        let read = |value: Plain| {
+            plain::read(&value).or_else(|error| plain::read(&with_lists(value)).map_err(|_| error))
+        };
+        value.map(read).transpose().map_err(|error| error.at(key).context(&self.name))
+    }
+
+    /// Each tensor below `key` that has no axes, under the rest of its key.
+    fn scalars_below(&self, key: &str) -> Result<Vec<(&str, Plain)>> {
+        let scalars = self.catalog.entries.iter().filter(|entry| entry.view.shape.is_empty());
+        (scalars.filter_map(|entry| Some((tree::below(&entry.key, key)?, &*entry.key))))
+            .map(|(rest, key)| Ok((rest, plain::from_scalar(&self.read(key)?)?)))
+            .collect()
     }
 
     /// The key and the type of all that was passed over: Python objects, which it would take code

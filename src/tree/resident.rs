@@ -227,6 +227,9 @@ pub trait DeviceResident {
     }
 
     /// An independent copy, tied within itself as this tree is. Data is copied at its first write.
+    ///
+    /// With `model: &mut Model`, write `(*model).deep_clone()`: the reference is a tree too, and is
+    /// not `Clone`. The same goes for [`copy_to`](Self::copy_to).
     fn deep_clone(&self) -> Result<Self>
     where
         Self: Sized + Clone,

@@ -153,3 +153,11 @@ fn select_applies_to_each_file_that_has_the_subtree() {
     }
     assert!(desk.trouble(&["diff", "a", "b", "--select", "nit"]).contains("nit"));
 }
+
+#[test]
+fn a_prefix_needs_no_dot() {
+    let desk = Desk::new();
+    desk.save("a", &StateDict::from_iter([("module.emb", vector(&[7_u8]))]));
+    desk.save("b", &StateDict::from_iter([("emb", vector(&[7_u8]))]));
+    assert_eq!(desk.ok(&["diff", "a", "b", "--strip-prefix", "module"]), "equal: 1 tensor\n");
+}

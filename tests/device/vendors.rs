@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use paramtree::ErrorKind::{DeviceUnavailable, InvalidInput};
+use paramtree::ErrorKind::{DeviceUnavailable, InvalidInput, WrongDevice};
 use paramtree::backend::{self, Backend, DeviceMemory};
 use paramtree::ndarray::array;
 use paramtree::{DeviceInfo, DeviceResident, Result, Vendor, get_device, list_devices};
@@ -78,6 +78,9 @@ fn vendors_of_one_type_get_consecutive_indices_that_never_change() {
         refused(backend::register(Cards(Nvidia, 1)), InvalidInput, "NVIDIA");
         refused(Hygon.device(2), DeviceUnavailable, "Hygon");
         refused(get_device("mlu:2"), DeviceUnavailable, "index is too high");
+
+        refused(on("cuda:1").view(), WrongDevice, "use `cuda(&stream)`");
+        refused(on("cuda:2").view(), WrongDevice, "use `backend_memory()`");
 
         let mut tensor = on("cuda:1");
         for stop in ["cuda:2", "@cupy:2", "mlu:1", "cuda:0", "pinned", "npu:0", "cpu"] {

@@ -54,3 +54,20 @@ fn a_bad_request_names_the_key_and_the_file() -> Result<()> {
     failure(ErrorKind::InvalidInput, checkpoint.chunks("mix.bias", DType::F32, 0).map(drop));
     Ok(())
 }
+
+#[test]
+fn numbered_scalars_are_gathered_into_a_list_or_a_map() -> Result<()> {
+    use paramtree::{DeviceResident, ndarray::arr0};
+
+    let mut dict: StateDict = (1..12_u8).map(|n| (format!("run.losses.{n}"), arr0(n))).collect();
+    dict.insert_value("run.losses.0", 0)?;
+    let file = tempfile::NamedTempFile::new()?;
+    dict.save(file.path())?;
+
+    let (checkpoint, losses) = (Checkpoint::open(file.path())?, Vec::from_iter(0..12_u8));
+    assert_eq!(checkpoint.value("run.losses")?, Some(losses.clone()));
+    let run = std::collections::BTreeMap::from([("losses".to_owned(), losses)]);
+    assert_eq!(checkpoint.value("run")?, Some(run));
+    assert_eq!(checkpoint.value::<serde_json::Value>("run.losses")?.unwrap()["11"], 11);
+    Ok(())
+}

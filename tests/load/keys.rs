@@ -106,3 +106,11 @@ fn a_filter_that_matches_nothing_names_what_is_there() {
         assert_says(&failure(ErrorKind::Mismatch, Linear::default().load(lenient)), &parts);
     }
 }
+
+#[test]
+fn a_prefix_takes_its_dot_with_it() -> Result<()> {
+    let keys = ["module.emb", "module_list.0", "head"];
+    assert_eq!(keys_after(&keys, |l| l.strip_prefix("module."))?, ["emb", "module_list.0", "head"]);
+    assert_eq!(keys_after(&keys, |l| l.strip_prefix("module"))?, ["emb", "_list.0", "head"]);
+    Ok(())
+}

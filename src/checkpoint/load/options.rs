@@ -91,7 +91,7 @@ impl Load {
         }
     }
 
-    /// Takes `prefix`, such as `"module."`, off the keys that have it.
+    /// Takes `prefix`, such as `"module."`, off the keys that have it. The last dot may be left out.
     pub fn strip_prefix(self, prefix: impl Into<String>) -> Self {
         self.then(Rename::StripPrefix(prefix.into()))
     }

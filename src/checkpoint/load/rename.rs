@@ -20,8 +20,12 @@ impl Rename {
     /// The new key, or `None` if this step drops it.
     pub fn apply<'a>(&self, key: Cow<'a, str>) -> Option<Cow<'a, str>> {
         Some(match self {
-            Self::StripPrefix(prefix) if key.starts_with(prefix) => skip(key, prefix.len()),
-            Self::StripPrefix(_) => key,
+            Self::StripPrefix(prefix) => {
+                // `module` takes its dot with it, as `module.` does.
+                let rest = below(&key, prefix).filter(|_| !prefix.ends_with('.'));
+                let start = key.len() - rest.or(key.strip_prefix(prefix)).unwrap_or(&key).len();
+                skip(key, start)
+            }
             Self::AddPrefix(prefix) => format!("{prefix}{key}").into(),
             Self::Select(path) => {
                 let start = key.len() - below(&key, path)?.len();

@@ -11,7 +11,7 @@ use ndarray::{ArrayD, ArrayViewD, ArrayViewMutD};
 use self::state::Data;
 use super::element::{normalise_bools, write_bytes};
 use super::{DType, Element, Shape, byte_len};
-use crate::device::{Device, Spec, ToSpec};
+use crate::device::{Device, Spec, ToSpec, Vendor};
 use crate::error::{Error, Result, bail, err};
 use crate::memory::backend::{DeviceMemory, MemoryRef};
 use crate::memory::cuda::{CudaMut, CudaRef};
@@ -208,7 +208,13 @@ pub(super) fn read_vec<T: Element>(buffer: &Buffer) -> Result<Vec<T>> {
 }
 
 fn not_on_host(device: Device) -> Error {
-    let in_place = if device.cuda_index().is_some() { "use `cuda(&stream)` there, " } else { "" };
+    // Other vendors' cards are named `cuda` too, but cudarc cannot reach them.
+    let in_place = match device.vendor() {
+        Ok((Vendor::Nvidia, _)) => "use `cuda(&stream)` there, ",
+        Ok((Vendor::Wgpu, _)) => "use `wgpu()` there, ",
+        Ok(_) => "use `backend_memory()` there, ",
+        Err(_) => "",
+    };
     err!(
         WrongDevice,
         "the tensor is on {device}, out of the CPU's reach: {in_place}copy it with `to_array()`, \
