@@ -66,7 +66,7 @@ fn contents<'a>(listing: &Listing<'a>) -> Contents<'a> {
         shape: job.recipe.shape(),
     };
     let mut tensors: Vec<_> = listing.jobs.iter().map(stored).collect();
-    for &(key, job) in listing.keys.iter().filter(|&&(key, job)| key != listing.jobs[job].key) {
+    for (key, job) in listing.keys().filter(|&(key, job)| key != listing.jobs[job].key) {
         tensors[job].aliases.push(key);
     }
     let metadata = listing.opened.catalog.metadata.iter().map(|(k, v)| (&**k, &**v)).collect();

@@ -74,9 +74,13 @@ impl StateDict {
 
     fn listed(listing: &Listing<'_>, tensors: Vec<AnyTensor>) -> Self {
         let mut counts = vec![0; tensors.len()];
-        listing.keys.iter().for_each(|&(_, slot)| counts[slot] += 1);
+        let mut keys = IndexMap::with_capacity_and_hasher(tensors.len(), RandomState::default());
+        for (key, slot) in listing.keys() {
+            counts[slot] += 1;
+            keys.insert(key.into(), slot);
+        }
         Self {
-            keys: listing.keys.iter().map(|&(key, slot)| (key.into(), slot)).collect(),
+            keys,
             tensors,
             counts,
             values: listing.values.iter().map(|&(k, value)| (k.into(), value.clone())).collect(),

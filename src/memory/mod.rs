@@ -26,7 +26,7 @@ mod workers;
 
 pub(crate) use buffer::Buffer;
 pub(crate) use copy::{copy, gather};
-pub(crate) use host::{NoPadding, zeroed_vec};
+pub(crate) use host::{NoPadding, list_of, push_record, zeroed_vec};
 pub use info::{DeviceInfo, list_devices};
 pub(crate) use layout::{Piece, Request, check_size};
 pub(crate) use produce::produce;

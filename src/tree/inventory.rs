@@ -11,6 +11,7 @@ use super::walker::Purpose;
 use super::{DeviceResident, KeyPath, Leaf, Slot, Value, Visitor, Walker};
 use crate::device::Device;
 use crate::error::{Quoted, Result, bail};
+use crate::memory::push_record;
 use crate::tensor::AnyTensor;
 
 /// A snapshot of a tree. Each distinct leaf and `persistent` value is listed once, in walk order,
@@ -121,14 +122,17 @@ impl<V, F: FnMut(&KeyPath, Value<'_>) -> Result<V>> Visitor for Clerk<V, F> {
             if leaf.scope.tied { *self.tied_leaves.entry(leaf.slot()).or_insert(new) } else { new };
         match leaves.get_mut(index) {
             Some(item) => item.names.push(name),
-            None => leaves.push(Item {
-                slot: leaf.slot(),
-                names: smallvec![name],
-                tensor: leaf.value.clone(),
-                grad: leaf.grad.cloned().map(Box::new),
-                trainable: leaf.trainable,
-                scope: leaf.scope,
-            }),
+            None => push_record(
+                leaves,
+                Item {
+                    slot: leaf.slot(),
+                    names: smallvec![name],
+                    tensor: leaf.value.clone(),
+                    grad: leaf.grad.cloned().map(Box::new),
+                    trainable: leaf.trainable,
+                    scope: leaf.scope,
+                },
+            ),
         }
         Ok(())
     }

@@ -4,25 +4,31 @@ use std::borrow::Cow;
 
 use super::Load;
 use super::mismatch::Mismatch;
-use super::offers::Offers;
+use super::offers::{Offer, Offers};
 use super::origin::Opened;
 use crate::checkpoint::catalog::Skipped;
 use crate::checkpoint::plain::Plain;
 use crate::checkpoint::read::Job;
 use crate::device::Device;
 use crate::error::{Quoted, Result, bail};
+use crate::memory::list_of;
 
 pub(crate) struct Listing<'a> {
     pub opened: &'a Opened,
     /// One for each distinct tensor, to the CPU in its stored dtype and under its first key.
     pub jobs: Vec<Job<'a>>,
-    /// Every key in order, with the index of its job.
-    pub keys: Vec<(&'a str, usize)>,
+    offers: &'a Offers<'a>,
+    job_of_id: Vec<usize>,
     pub values: Vec<(&'a str, &'a Plain)>,
     pub skipped: Vec<(Cow<'a, str>, &'a Skipped)>,
 }
 
-impl Listing<'_> {
+impl<'a> Listing<'a> {
+    /// Every key in order, with the index of its job.
+    pub fn keys(&self) -> impl Iterator<Item = (&'a str, usize)> {
+        self.offers.unconsumed().map(|(key, offer)| (key, self.job_of_id[offer.id]))
+    }
+
     /// For callers that have no report in which to say so.
     pub fn warn_of_skipped(&self) {
         for (key, Skipped { kind, .. }) in &self.skipped {
@@ -47,23 +53,15 @@ impl Load {
         }
 
         let values = offers.values.iter().map(|(key, &value)| (&**key, value)).collect();
-        let (mut jobs, mut keys) =
-            (Vec::with_capacity(offers.tensors.len()), Vec::with_capacity(offers.tensors.len()));
-        let mut job_of_id = vec![None; offers.ids];
-        for (key, offer) in offers.tensors.iter().filter(|(_, offer)| !offer.consumed) {
-            let job = *job_of_id[offer.id].get_or_insert_with(|| {
-                let (recipe, dtype) = (&offer.recipe, offer.recipe.dtype());
-                jobs.push(Job { key, recipe, dtype, device: Device::CPU });
-                jobs.len() - 1
-            });
-            keys.push((&**key, job));
+        const NONE: usize = usize::MAX;
+        let (mut jobs, mut job_of_id) = (list_of(offers.tensors.len()), vec![NONE; offers.ids]);
+        for (key, Offer { recipe, id, .. }) in offers.unconsumed() {
+            if job_of_id[*id] == NONE {
+                job_of_id[*id] = jobs.len();
+                jobs.push(Job { key, recipe, dtype: recipe.dtype(), device: Device::CPU });
+            }
         }
-        take(Listing {
-            opened: &opened,
-            jobs,
-            keys,
-            values,
-            skipped: self.skipped(&opened.catalog),
-        })
+        let skipped = self.skipped(&opened.catalog);
+        take(Listing { opened: &opened, jobs, offers: &offers, job_of_id, values, skipped })
     }
 }

@@ -73,6 +73,11 @@ impl<'a> Offers<'a> {
         Ok(offers)
     }
 
+    /// The tensors that no [`Source`] reads.
+    pub fn unconsumed(&self) -> impl Iterator<Item = (&str, &Offer<'a>)> {
+        self.tensors.iter().filter(|(_, offer)| !offer.consumed).map(|(key, offer)| (&**key, offer))
+    }
+
     fn admit(&mut self, load: &Load, stored: &'a str) -> Option<Cow<'a, str>> {
         let key = load.renamed(stored)?;
         if load.ignores(&key) {

@@ -14,6 +14,7 @@ use super::{Load, LoadReport};
 use crate::checkpoint::plain::Plain;
 use crate::checkpoint::read::{Job, total_bytes};
 use crate::error::Result;
+use crate::memory::list_of;
 use crate::tensor::{AnyTensor, Shape, can_cast};
 use crate::tree::{
     DeviceResident, Inventory, Item, KeyPath, Leaf, Names, Patch, Slot, Value, Visitor, saved_keys,
@@ -46,6 +47,7 @@ impl<'a> Plan<'a> {
         tree: &(impl DeviceResident + ?Sized),
     ) -> Result<Self> {
         let inventory = Inventory::take(tree, |_, _| Ok(()))?;
+        let leaves = inventory.leaves.len();
         let mut planner = Planner {
             load,
             opened,
@@ -53,9 +55,9 @@ impl<'a> Plan<'a> {
             mismatch,
             used: vec![false; offers.ids],
             fields: BTreeSet::new(),
-            plan: Self::default(),
+            plan: Self { jobs: list_of(leaves), slots: list_of(leaves), ..Self::default() },
         };
-        planner.plan.jobs.reserve(inventory.leaves.len());
+        planner.plan.report.loaded = list_of(leaves);
         inventory.leaves.into_iter().try_for_each(|item| planner.match_leaf(item))?;
         if !inventory.values.is_empty() {
             let values = Values::new(load, opened, offers);

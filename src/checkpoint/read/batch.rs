@@ -8,7 +8,7 @@ use super::{BLOCK, Reader, Recipe, Session, room};
 use crate::checkpoint::catalog::{Catalog, View};
 use crate::device::Device;
 use crate::error::Result;
-use crate::memory::{self, Observer, Piece, Request, lock};
+use crate::memory::{self, Observer, Piece, Request, list_of, lock};
 use crate::tensor::{AnyTensor, DType, byte_len};
 
 /// The most bytes between two small tensors that are read with them, to save a system call. It
@@ -26,6 +26,7 @@ pub(crate) struct Job<'a> {
 }
 
 impl Job<'_> {
+    #[inline]
     pub fn byte_len(&self) -> Result<usize> {
         byte_len(self.dtype, self.recipe.shape()).map_err(|error| error.at(self.key))
     }
@@ -43,22 +44,26 @@ pub(crate) fn read_all(
 ) -> Result<Vec<AnyTensor>> {
     // Memory is laid out in the order of the file, so that neighbours share a read, and a cold
     // disk is read from front to back.
-    let position = |(n, job): (usize, &Job<'_>)| {
-        let view = job.recipe.first_view();
+    let position = |&n: &usize| {
+        let view = jobs[n].recipe.first_view();
         let blob = &catalog.blobs[view.blob];
-        (blob.input, blob.start.saturating_add(view.offset), n)
+        (blob.input, blob.start.saturating_add(view.offset))
     };
-    let mut order: Vec<_> = jobs.iter().enumerate().map(position).collect();
-    order.sort_unstable();
+    let mut order = list_of(jobs.len());
+    order.extend(0..jobs.len());
+    if !order.is_sorted_by_key(position) {
+        order.sort_by_cached_key(position);
+    }
 
     let batch = Batch {
         session: Session::new(catalog),
-        jobs: order.iter().map(|&(.., n)| &jobs[n]).collect(),
+        jobs,
+        order: &order,
         unfinished: Mutex::default(),
         scratches: Mutex::default(),
     };
-    let mut requests = Vec::with_capacity(jobs.len());
-    for job in &batch.jobs {
+    let mut requests = list_of(jobs.len());
+    for job in order.iter().map(|&n| &jobs[n]) {
         let in_order = batch.session.needs_order(job.recipe);
         let (device, len) = (job.device, job.byte_len()?);
         memory::check_size(device, len).map_err(|error| error.at(job.key))?;
@@ -66,11 +71,11 @@ pub(crate) fn read_all(
     }
     let fill = |pieces: &[Piece], out: &mut [u8]| batch.fill(&requests, pieces, out);
     let mut buffers = vec![None; jobs.len()];
-    for (&(.., n), buffer) in order.iter().zip(memory::produce(&requests, observer, &fill)?) {
+    for (&n, buffer) in order.iter().zip(memory::produce(&requests, observer, &fill)?) {
         buffers[n] = Some(buffer);
     }
 
-    let mut tensors = Vec::with_capacity(jobs.len());
+    let mut tensors = list_of(jobs.len());
     tensors.extend(jobs.iter().zip(buffers.into_iter().flatten()).map(|(job, buffer)| {
         AnyTensor::from_buffer(job.dtype, job.recipe.shape(), job.device, buffer)
     }));
@@ -79,7 +84,9 @@ pub(crate) fn read_all(
 
 struct Batch<'a> {
     session: Session<'a>,
-    jobs: Vec<&'a Job<'a>>,
+    jobs: &'a [Job<'a>],
+    /// The job of each item.
+    order: &'a [usize],
     /// The readers of `in_order` items between two of their pieces: about one for each thread.
     unfinished: Mutex<HashMap<usize, Reader<'a>>>,
     scratches: Mutex<Vec<Vec<u8>>>,
@@ -92,7 +99,11 @@ struct Extent<'a> {
     range: Range<u64>,
 }
 
-impl Batch<'_> {
+impl<'a> Batch<'a> {
+    fn job(&self, piece: &Piece) -> &'a Job<'a> {
+        &self.jobs[self.order[piece.item]]
+    }
+
     fn fill(&self, requests: &[Request], mut pieces: &[Piece], out: &mut [u8]) -> Result<()> {
         let mut scratch = lock(&self.scratches).pop().unwrap_or_default();
         let mut run = Vec::new();
@@ -117,7 +128,7 @@ impl Batch<'_> {
         out: &mut [u8],
         scratch: &mut Vec<u8>,
     ) -> Result<()> {
-        let job = self.jobs[piece.item];
+        let job = self.job(piece);
         let earlier = request.in_order.then(|| lock(&self.unfinished).remove(&piece.item));
         let mut reader =
             earlier.flatten().unwrap_or_else(|| Reader::new(&self.session, job.recipe, job.dtype));
@@ -128,8 +139,8 @@ impl Batch<'_> {
         Ok(())
     }
 
-    fn extent(&self, piece: &Piece) -> Option<Extent<'_>> {
-        let job = self.jobs[piece.item];
+    fn extent(&self, piece: &Piece) -> Option<Extent<'a>> {
+        let job = self.job(piece);
         let Recipe::View(view) = job.recipe else { return None };
         let blob = &self.session.catalog.blobs[view.blob];
         let stored = |bytes: usize| (bytes / job.dtype.size() * view.size()) as u64;
@@ -140,7 +151,7 @@ impl Batch<'_> {
     }
 
     /// Sets `run` to the extents of as many leading pieces as one block of the file holds.
-    fn find_neighbours<'a>(&'a self, pieces: &[Piece], run: &mut Vec<Extent<'a>>) {
+    fn find_neighbours(&self, pieces: &[Piece], run: &mut Vec<Extent<'a>>) {
         run.clear();
         for next in pieces.iter().map_while(|piece| self.extent(piece)) {
             if let (Some(first), Some(last)) = (run.first(), run.last())
@@ -170,12 +181,12 @@ impl Batch<'_> {
         let direct = pieces.iter().zip(run).all(|(piece, extent)| {
             let follows = piece.at == at + end && extent.range.start == start + end as u64;
             end += piece.len;
-            follows && extent.view.is_verbatim(self.jobs[piece.item].dtype)
+            follows && extent.view.is_verbatim(self.job(piece).dtype)
         });
         input.read_at(start, if direct { &mut out[at..][..len] } else { room(scratch, len)? })?;
 
         for (piece, Extent { view, range, .. }) in pieces.iter().zip(run) {
-            let (job, out) = (self.jobs[piece.item], &mut out[piece.at..][..piece.len]);
+            let (job, out) = (self.job(piece), &mut out[piece.at..][..piece.len]);
             let offset = range.start - catalog.blobs[view.blob].start;
             let done = if direct {
                 self.session.note(view.blob, offset, out)

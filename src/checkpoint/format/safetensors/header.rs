@@ -12,6 +12,7 @@ use super::dtype_name;
 use crate::checkpoint::Format;
 use crate::checkpoint::catalog::{Catalog, Entry, Skipped, View};
 use crate::error::{Error, Quoted, Result, bail};
+use crate::memory::push_record;
 use crate::tensor::{DType, Shape, byte_len};
 
 /// The one key that names no tensor.
@@ -35,6 +36,7 @@ pub(super) struct Info<'a> {
 }
 
 impl Info<'_> {
+    #[inline]
     fn view(self) -> Result<View> {
         let Self { dtype: name, shape, data_offsets: [start, end] } = self;
         let Some(&dtype) = DType::ALL.iter().find(|&&dtype| dtype_name(dtype) == name) else {
@@ -77,6 +79,7 @@ impl Header {
         !std::mem::replace(&mut self.has_metadata, true)
     }
 
+    #[inline]
     pub fn add(&mut self, key: String, info: Info<'_>) {
         let Catalog { entries, skipped, .. } = &mut self.catalog;
         let span = info.data_offsets;
@@ -86,7 +89,7 @@ impl Header {
             match info.view() {
                 Ok(view) => {
                     self.spans.push((span, Listed::Entry(entries.len() as u32)));
-                    return entries.push(Entry { key, view, alias_of: None });
+                    return push_record(entries, Entry { key, view, alias_of: None });
                 }
                 Err(error) => self.bad_view.get_or_insert(error.at(&key)),
             };

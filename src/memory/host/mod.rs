@@ -1,12 +1,18 @@
 //! Memory that the CPU can address.
 #![allow(unsafe_code)]
 
+#[cfg(target_os = "linux")]
+mod pages;
+mod prefault;
+
 use std::alloc::{self, Layout};
 use std::any::Any;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::{Mutex, Weak};
 
+pub(super) use self::prefault::prefault;
+pub(crate) use self::prefault::{list_of, push_record};
 use super::{ALIGNMENT, lock};
 use crate::error::{Bytes, Error, Result, err};
 
@@ -136,20 +142,6 @@ impl Drop for HostBlock {
     }
 }
 
-/// Readies memory that is about to be written whole. Where there are no huge pages, one call for
-/// all its pages is cheaper than a fault for each.
-pub(super) fn prefault(bytes: &mut [u8]) {
-    const WORTH_A_CALL: usize = 64 << 10;
-    if bytes.len() >= WORTH_A_CALL {
-        #[cfg(target_os = "linux")]
-        // SAFETY: the advice changes no contents. It fails off a page's boundary, and before
-        // Linux 5.14, and then the writes fault as usual.
-        let _ = unsafe {
-            libc::madvise(bytes.as_mut_ptr().cast(), bytes.len(), libc::MADV_POPULATE_WRITE)
-        };
-    }
-}
-
 fn refused() -> Error {
     err!(OutOfMemory, "the system refused the allocation")
 }
@@ -163,68 +155,4 @@ pub(crate) fn zeroed_vec<T: Clone + Default>(len: usize) -> Result<Vec<T>> {
     })?;
     vec.resize(len, T::default());
     Ok(vec)
-}
-
-/// Page faults are most of the cost of filling fresh memory, and a huge page takes one in place of
-/// 512. A batch shares one mapping, so that no block rounds up to a huge page or ends in small
-/// ones, and each block unmaps its own pages.
-#[cfg(target_os = "linux")]
-mod pages {
-    use std::ptr::{self, NonNull};
-
-    use super::{HostBlock, Owner, Result, refused};
-
-    pub const HUGE: usize = 2 << 20;
-
-    pub fn allocate(lens: &[usize]) -> Result<Vec<HostBlock>> {
-        // SAFETY: `sysconf` only reads a setting.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let total = (lens.iter())
-            .try_fold(0_usize, |sum, len| sum.checked_add(len.checked_next_multiple_of(page)?));
-        let total = total.ok_or_else(refused)?;
-        // The end gets a huge page too, where that wastes little.
-        let spare = Some(total.wrapping_neg() % HUGE).filter(|&spare| spare <= total / 32);
-        let mut left = total.saturating_add(spare.unwrap_or(0));
-        let mut next = map(left).ok_or_else(refused)?;
-        let carve = |(n, &len): (usize, &usize)| {
-            let owned = if n + 1 == lens.len() { left } else { len.next_multiple_of(page) };
-            let start = next;
-            // SAFETY: the blocks' shares add up to the mapping's length.
-            (next, left) = (unsafe { next.add(owned) }, left - owned);
-            HostBlock::new(start, len, Owner::Pages(owned))
-        };
-        Ok(lens.iter().enumerate().map(carve).collect())
-    }
-
-    /// Maps `len` zeroed bytes, a whole number of pages, from a huge page's boundary on.
-    fn map(len: usize) -> Option<NonNull<u8>> {
-        let padded = len.checked_add(HUGE)?;
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        // SAFETY: a new anonymous mapping overlaps nothing.
-        let base = unsafe { libc::mmap(ptr::null_mut(), padded, access, flags, -1, 0) };
-        if base == libc::MAP_FAILED {
-            return None;
-        }
-        let lead = base.addr().next_multiple_of(HUGE) - base.addr();
-        // SAFETY: `lead + len + (HUGE - lead)` is the mapping's length, and nothing else knows of
-        // it yet. The advice changes no contents, and may fail.
-        unsafe {
-            let start = base.cast::<u8>().add(lead);
-            unmap(base.cast(), lead);
-            unmap(start.add(len), HUGE - lead);
-            libc::madvise(start.cast(), len, libc::MADV_HUGEPAGE);
-            NonNull::new(start)
-        }
-    }
-
-    /// # Safety
-    ///
-    /// The caller owns these pages and never touches them again.
-    pub unsafe fn unmap(start: *mut u8, len: usize) {
-        if len > 0 {
-            // SAFETY: the caller's promise.
-            unsafe { libc::munmap(start.cast(), len) };
-        }
-    }
 }

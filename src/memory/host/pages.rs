@@ -1,0 +1,75 @@
+//! Anonymous mappings in huge pages.
+//!
+//! Page faults are most of the cost of filling fresh memory, and a huge page takes one in place of
+//! 512. A batch shares one mapping, so that no block rounds up to a huge page or ends in small
+//! ones, and each block unmaps its own pages.
+
+use std::ptr::{self, NonNull};
+
+use super::{HostBlock, Owner, Result, refused};
+
+pub const HUGE: usize = 2 << 20;
+
+fn size() -> usize {
+    // SAFETY: `sysconf` only reads a setting.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+pub fn populate<T>(memory: &mut [T]) {
+    let (start, len) = (memory.as_mut_ptr().cast::<libc::c_void>(), size_of_val(memory));
+    let lead = start.addr() % size();
+    // SAFETY: the advice changes no contents. Before Linux 5.14 it fails, and the writes then
+    // fault as usual.
+    unsafe { libc::madvise(start.wrapping_byte_sub(lead), lead + len, libc::MADV_POPULATE_WRITE) };
+}
+
+pub fn allocate(lens: &[usize]) -> Result<Vec<HostBlock>> {
+    let page = size();
+    let total = (lens.iter())
+        .try_fold(0_usize, |sum, len| sum.checked_add(len.checked_next_multiple_of(page)?));
+    let total = total.ok_or_else(refused)?;
+    // The end gets a huge page too, where that wastes little.
+    let spare = Some(total.wrapping_neg() % HUGE).filter(|&spare| spare <= total / 32);
+    let mut left = total.saturating_add(spare.unwrap_or(0));
+    let mut next = map(left).ok_or_else(refused)?;
+    let carve = |(n, &len): (usize, &usize)| {
+        let owned = if n + 1 == lens.len() { left } else { len.next_multiple_of(page) };
+        let start = next;
+        // SAFETY: the blocks' shares add up to the mapping's length.
+        (next, left) = (unsafe { next.add(owned) }, left - owned);
+        HostBlock::new(start, len, Owner::Pages(owned))
+    };
+    Ok(lens.iter().enumerate().map(carve).collect())
+}
+
+/// Maps `len` zeroed bytes, a whole number of pages, from a huge page's boundary on.
+fn map(len: usize) -> Option<NonNull<u8>> {
+    let padded = len.checked_add(HUGE)?;
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: a new anonymous mapping overlaps nothing.
+    let base = unsafe { libc::mmap(ptr::null_mut(), padded, access, flags, -1, 0) };
+    if base == libc::MAP_FAILED {
+        return None;
+    }
+    let lead = base.addr().next_multiple_of(HUGE) - base.addr();
+    // SAFETY: `lead + len + (HUGE - lead)` is the mapping's length, and nothing else knows of
+    // it yet. The advice changes no contents, and may fail.
+    unsafe {
+        let start = base.cast::<u8>().add(lead);
+        unmap(base.cast(), lead);
+        unmap(start.add(len), HUGE - lead);
+        libc::madvise(start.cast(), len, libc::MADV_HUGEPAGE);
+        NonNull::new(start)
+    }
+}
+
+/// # Safety
+///
+/// The caller owns these pages and never touches them again.
+pub unsafe fn unmap(start: *mut u8, len: usize) {
+    if len > 0 {
+        // SAFETY: the caller's promise.
+        unsafe { libc::munmap(start.cast(), len) };
+    }
+}
