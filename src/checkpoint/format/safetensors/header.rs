@@ -23,7 +23,8 @@ const FOREIGN_DTYPES: [&str; 7] =
     ["C64", "F4", "F6_E2M3", "F6_E3M2", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ"];
 
 /// What is under [`METADATA`].
-pub(super) type Metadata = Option<BTreeMap<String, String>>;
+#[derive(Default)]
+pub(super) struct Metadata(BTreeMap<String, String>);
 
 /// What is under each other key.
 #[derive(Deserialize)]
@@ -74,8 +75,8 @@ impl Header {
 
     /// Says whether this was the first.
     #[must_use]
-    pub fn set_metadata(&mut self, metadata: Metadata) -> bool {
-        self.catalog.metadata = metadata.unwrap_or_default();
+    pub fn set_metadata(&mut self, metadata: Option<Metadata>) -> bool {
+        self.catalog.metadata = metadata.unwrap_or_default().0;
         !std::mem::replace(&mut self.has_metadata, true)
     }
 
@@ -145,6 +146,33 @@ impl<'de> Visitor<'de> for Header {
             } else if !self.set_metadata(map.next_value()?) {
                 return Err(de::Error::duplicate_field(METADATA));
             }
+        }
+        Ok(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Metadata {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Metadata {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map of strings")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((name, text)) = map.next_entry::<String, _>()? {
+            if self.0.contains_key(&name) {
+                let name = Quoted(&name);
+                return Err(de::Error::custom(format_args!(
+                    "duplicate name {name} in the metadata"
+                )));
+            }
+            self.0.insert(name, text);
         }
         Ok(self)
     }

@@ -116,6 +116,7 @@ mod tests {
             (&["'a':3"], 0, Format, "`a`: invalid type"),
             (&["'a'"], 0, Format, "header is invalid"),
             (&["'__metadata__':{'step':1}"], 0, Format, "expected a string"),
+            (&["'__metadata__':{'a':'1','a':'2'}"], 0, Format, "duplicate name `a`"),
             (&["'__metadata__':{}", "'__metadata__':{}"], 0, Format, "duplicate"),
             (&["'__metadata__':{'paramtree.version':'2'}"], 0, Format, "newer paramtree"),
             (&["'__metadata__':{'paramtree.value.step':'['}"], 0, Format, "value `step`"),
