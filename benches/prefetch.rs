@@ -25,6 +25,19 @@ fn per_layer(work: impl FnOnce() -> Result<()>) -> Result<f64> {
     work().map(|()| start.elapsed().as_secs_f64() / LAYERS as f64)
 }
 
+fn computing(steps: u64) -> Result<f64> {
+    per_layer(|| {
+        (0..LAYERS).for_each(|_| compute(steps));
+        Ok(())
+    })
+}
+
+/// The steps of compute that take `seconds`.
+fn steps_for(seconds: f64) -> Result<u64> {
+    const TRIAL: u64 = 1 << 20;
+    Ok((seconds / computing(TRIAL)? * TRIAL as f64) as u64)
+}
+
 /// Touches and frees more memory than a pass will use. A virtual machine's host takes back pages
 /// that lie free, and fetching them again costs ten times as much as copying to them.
 fn warm_free_memory(layers: &[Layer]) -> Result<()> {
@@ -56,19 +69,19 @@ fn main() -> Result<()> {
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
         // The machine's speed drifts, so each round matches the compute to its own transfers.
-        const TRIAL: u64 = 1 << 20;
-        let alone = |steps| {
-            per_layer(|| {
-                (0..LAYERS).for_each(|_| compute(steps));
-                Ok(())
-            })
-        };
         let transfer = on_demand(&layers, device, 0)?;
-        let steps = (transfer / alone(TRIAL)? * TRIAL as f64) as u64;
+        let steps = steps_for(transfer)?;
         let plain = on_demand(&layers, device, steps)?;
         let (two, three) =
             (prefetched(&layers, device, steps, 2)?, prefetched(&layers, device, steps, 3)?);
-        rounds.push([transfer * 1e3, alone(steps)? * 1e3, plain * 1e3, plain / two, plain / three]);
+
+        // A window of 1 reuses memory too, and overlaps nothing.
+        let reusing = prefetched(&layers, device, 0, 1)?;
+        let fewer = steps_for(reusing)?;
+        let overlap =
+            prefetched(&layers, device, fewer, 1)? / prefetched(&layers, device, fewer, 2)?;
+        let [transfer, compute, reusing] = [transfer, computing(steps)?, reusing].map(|s| s * 1e3);
+        rounds.push([transfer, compute, plain * 1e3, plain / two, plain / three, reusing, overlap]);
     }
 
     println!("{LAYERS} layers of {size} to {device}; the median and range of {ROUNDS} rounds");
@@ -78,6 +91,8 @@ fn main() -> Result<()> {
         "moved when needed, ms",
         "speed-up, window 2",
         "speed-up, window 3",
+        "transfer, window 1, ms",
+        "window 2 against 1",
     ];
     for (column, label) in labels.iter().enumerate() {
         rounds.sort_by(|a, b| a[column].total_cmp(&b[column]));
