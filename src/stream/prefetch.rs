@@ -66,7 +66,9 @@ impl Prefetch {
 
     /// Moves each value, such as a training batch, to the device.
     ///
-    /// The iterator itself runs on the calling thread, so it may borrow.
+    /// The iterator itself runs on the calling thread, so it may borrow. A move waits for the
+    /// [`Shared`](crate::Shared) nodes of its value, so do not lock those of a value that is yet to
+    /// come and then ask for it.
     pub fn values<'a, T>(
         &self,
         values: impl IntoIterator<Item = T, IntoIter: 'a>,

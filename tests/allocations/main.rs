@@ -5,13 +5,18 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use paramtree::{DeviceResident, Param, Shared};
+use paramtree::{DeviceResident, Param, Prefetch, Shared, Tensor};
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
     static BYTES: Cell<usize> = const { Cell::new(0) };
 }
+
+/// A size that only one test asks for, and how often any thread has.
+const LAYER: usize = 391 * 256;
+static LAYERS: AtomicUsize = AtomicUsize::new(0);
 
 struct Counting;
 
@@ -20,6 +25,7 @@ unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         BYTES.set(BYTES.get() + layout.size());
+        LAYERS.fetch_add(usize::from(layout.size() == LAYER), Relaxed);
         // SAFETY: the caller keeps the same contract.
         unsafe { System.alloc(layout) }
     }
@@ -87,6 +93,15 @@ fn ties_are_noted_in_tables_that_double() {
     assert!(count <= 4 * LEAVES.ilog2() as usize, "{count} allocations");
 }
 
+#[test]
+fn a_stream_allocates_one_window_of_layers() {
+    let model = vec![Tensor::<u8, _>::zeros(LAYER).unwrap(); 20];
+    let before = LAYERS.load(Relaxed);
+    let stream = Prefetch::new("native:2").unwrap().window(3).layers(&model).unwrap();
+    assert_eq!(stream.map(|layer| layer.unwrap().len()).sum::<usize>(), 20 * LAYER);
+    assert_eq!(LAYERS.load(Relaxed) - before, 3);
+}
+
 /// The allocations that `work` makes on this thread, and their bytes, for each leaf.
 #[cfg(target_os = "linux")]
 fn per_leaf<T>(work: impl FnOnce() -> paramtree::Result<T>) -> (f64, usize) {
@@ -104,10 +119,10 @@ fn small_tensors_cost_little_bookkeeping() {
     let path = folder.path().join("small.safetensors");
     let mut tree: Vec<_> = (0..LEAVES).map(|_| Param::<f32, _>::zeros((32, 32)).unwrap()).collect();
     for (work, (allocations, bytes), most) in [
-        ("move", per_leaf(|| tree.to_device("native:1")), (1.1, 320)),
-        ("save", per_leaf(|| tree.save(&path)), (1.1, 1100)),
-        ("load", per_leaf(|| tree.load(&path)), (3.1, 1650)),
-        ("read", per_leaf(|| paramtree::StateDict::read(&path)), (3.1, 1200)),
+        ("move", per_leaf(|| tree.to_device("native:1")), (1.1, 300)),
+        ("save", per_leaf(|| tree.save(&path)), (1.1, 880)),
+        ("load", per_leaf(|| tree.load(&path)), (3.1, 1200)),
+        ("read", per_leaf(|| paramtree::StateDict::read(&path)), (3.1, 900)),
     ] {
         assert!(allocations <= most.0 && bytes <= most.1, "{work}: {allocations} of {bytes} bytes");
     }

@@ -80,6 +80,20 @@ fn the_next_values_arrive_while_this_one_is_held() -> Result<()> {
 }
 
 #[test]
+fn reused_memory_holds_the_new_layer_and_is_never_that_of_a_kept_one() -> Result<()> {
+    let model: Vec<_> =
+        (0..12).map(|n| Tensor::from(Array1::<u8>::from_elem(3 << 20, n))).collect();
+    let mut kept = Vec::new();
+    for (n, layer) in Prefetch::new("native:76")?.layers(&model)?.enumerate() {
+        let layer = layer?;
+        assert!(layer.to_bytes()? == model[n].to_bytes()?, "layer {n}");
+        kept.extend((n == 6).then_some(layer));
+    }
+    assert!(kept[0].to_bytes()? == model[6].to_bytes()?);
+    Ok(())
+}
+
+#[test]
 fn an_error_comes_at_its_place_in_the_order() -> Result<()> {
     device("native:73").set_memory_limit(Some(4096));
     let batch = |len| Ok(Tensor::from(Array1::<u8>::zeros(len)));
@@ -122,17 +136,17 @@ fn a_layer_that_cannot_be_read_is_named() -> Outcome {
 }
 
 #[test]
-#[should_panic = "in a walk"]
+#[should_panic = "on paramtree-prefetch"]
 fn a_panic_on_the_worker_reaches_the_consumer() {
     struct Broken;
 
     impl DeviceResident for Broken {
         fn walk(&self, _: &mut paramtree::Walker<'_>) -> Result<()> {
-            panic!("in a walk")
+            Ok(())
         }
 
         fn walk_mut(&mut self, _: &mut paramtree::WalkerMut<'_>) -> Result<()> {
-            Ok(())
+            panic!("on {}", std::thread::current().name().unwrap_or_default())
         }
     }
 
