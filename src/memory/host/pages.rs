@@ -15,6 +15,15 @@ fn size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
+/// Whether the page that holds `byte` is in memory.
+pub fn is_present(byte: &u8) -> bool {
+    let page = ptr::from_ref(byte).map_addr(|address| address - address % size());
+    let mut state = 0_u8;
+    // SAFETY: the call reads no memory, and writes one byte of state for the one page.
+    unsafe { libc::mincore(page.cast_mut().cast(), 1, &raw mut state) };
+    state & 1 == 1
+}
+
 pub fn populate<T>(memory: &mut [T]) {
     let (start, len) = (memory.as_mut_ptr().cast::<libc::c_void>(), size_of_val(memory));
     let lead = start.addr() % size();

@@ -1,12 +1,27 @@
-//! Getting pages before they are written.
+//! Getting pages before they are written. One call for many costs half as much as a fault for each.
 
-/// Readies memory that is about to be written whole. One call for all its pages costs half as much
-/// as a fault for each.
-pub(in crate::memory) fn prefault<T>(memory: &mut [T]) {
-    const WORTH_A_CALL: usize = 64 << 10;
-    if size_of_val(memory) >= WORTH_A_CALL {
-        #[cfg(target_os = "linux")]
-        super::pages::populate(memory);
+#[cfg(target_os = "linux")]
+use super::pages::{is_present, populate};
+
+#[cfg(not(target_os = "linux"))]
+fn is_present(_: &u8) -> bool {
+    true
+}
+
+#[cfg(not(target_os = "linux"))]
+fn populate<T>(_: &mut [T]) {}
+
+/// Fewer bytes are not worth a call.
+const LEAST: usize = 64 << 10;
+
+/// Readies a chunk that is about to be written whole.
+pub(in crate::memory) fn prefault(chunk: &mut [u8]) {
+    if chunk.len() > LEAST {
+        // If one write brings a huge page, the others are best zeroed just before their use too.
+        *std::hint::black_box(&mut chunk[0]) = 0;
+        if !is_present(&chunk[LEAST]) {
+            populate(chunk);
+        }
     }
 }
 
@@ -14,7 +29,9 @@ pub(in crate::memory) fn prefault<T>(memory: &mut [T]) {
 /// page faults for such lists cost as much as the data.
 pub(crate) fn list_of<T>(len: usize) -> Vec<T> {
     let mut list = Vec::with_capacity(len);
-    prefault(list.spare_capacity_mut());
+    if size_of_val(list.spare_capacity_mut()) > LEAST {
+        populate(list.spare_capacity_mut());
+    }
     list
 }
 
@@ -24,7 +41,22 @@ pub(crate) fn push_record<T>(list: &mut Vec<T>, record: T) {
     const STEP: usize = 1024;
     if list.len().is_multiple_of(STEP) && !list.is_empty() {
         list.reserve(STEP);
-        prefault(&mut list.spare_capacity_mut()[..STEP]);
+        populate(&mut list.spare_capacity_mut()[..STEP]);
     }
     list.push(record);
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::super::HostBlock;
+    use super::*;
+
+    #[test]
+    fn a_page_is_present_only_once_it_is_readied() {
+        let mut blocks = HostBlock::allocate(&[8 << 20]).unwrap();
+        let (first, second) = blocks[0].bytes_mut().split_at_mut(4 << 20);
+        assert!(!is_present(&first[LEAST]));
+        prefault(first);
+        assert!(is_present(&first[0]) && !is_present(&second[2 << 20]));
+    }
 }
