@@ -36,6 +36,7 @@ pub(crate) use recycle::Recycler;
 pub(crate) use registry::release_unused;
 pub use registry::{get_device, get_optional_device};
 pub use tuning::Tuning;
+pub(crate) use workers::both;
 
 /// Every tensor that the library allocates starts at a multiple of this, as `cudaMalloc`'s do.
 pub(crate) const ALIGNMENT: usize = 256;

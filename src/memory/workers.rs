@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
-use std::thread;
+use std::{panic, thread};
 
-use super::lock;
+use super::{Tuning, lock};
 use crate::error::{Error, Result};
 
 /// Each thread works through its own stretch of the jobs, which keeps reads sequential and threads
@@ -57,4 +57,21 @@ pub(super) fn run<J: Send>(
         drain(0);
     });
     lock(&board).failure.take().map_or(Ok(()), Err)
+}
+
+/// Runs `here` on this thread, and `aside` on another if that `pays` and one is to be had.
+pub(crate) fn both<A: Send, B>(
+    pays: bool,
+    aside: impl Fn() -> A + Sync,
+    here: impl FnOnce() -> B,
+) -> (A, B) {
+    if !pays || Tuning::current().threads_for(2) < 2 {
+        return (aside(), here());
+    }
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().spawn_scoped(scope, &aside);
+        let here = here();
+        let joined = thread.map_or_else(|_| Ok(aside()), |thread| thread.join());
+        (joined.unwrap_or_else(|payload| panic::resume_unwind(payload)), here)
+    })
 }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::gate::{Access, Gate, Pass};
-use super::visitor::Idle;
+use super::visitor::Each;
 use super::walker::Purpose;
-use super::{DeviceResident, VisitorMut, Walker, commit};
+use super::{DeviceResident, KeyPath, Leaf, VisitorMut, Walker, commit};
 use crate::error::{Result, bail};
 
 /// A reservation of every `Shared` node of a tree.
@@ -17,6 +17,7 @@ pub(crate) struct Hold {
     passes: Vec<Pass>,
     /// The node at which the last attempt met another thread.
     contended: Option<Arc<Gate>>,
+    pub leaves: usize,
 }
 
 /// Reserves a tree, all of which must be changeable.
@@ -39,8 +40,15 @@ impl Hold {
     fn take(tree: &(impl DeviceResident + ?Sized), strict: bool) -> Result<Self> {
         let mut hold = Self::default();
         loop {
-            let walked = Walker::run(tree, &mut Idle, Purpose::Reserve { hold: &mut hold, strict });
-            let Some(gate) = hold.contended.take() else { return walked.map(|()| hold) };
+            let mut leaves = 0;
+            let count = &mut Each(|_: &KeyPath, _: Leaf<'_>| {
+                leaves += 1;
+                Ok(())
+            });
+            let walked = Walker::run(tree, count, Purpose::Reserve { hold: &mut hold, strict });
+            let Some(gate) = hold.contended.take() else {
+                return walked.map(|()| Self { leaves, ..hold });
+            };
             hold.passes.clear();
             hold.passes.push(gate.pass(Access::Reserve)?);
         }

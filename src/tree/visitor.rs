@@ -134,12 +134,6 @@ impl<F: FnMut(&KeyPath, LeafMut<'_>) -> Result<()>> VisitorMut for Each<F> {
 /// For walks whose work the walker does itself.
 pub(super) struct Idle;
 
-impl Visitor for Idle {
-    fn visit(&mut self, _: &KeyPath, _: Leaf<'_>) -> Result<()> {
-        Ok(())
-    }
-}
-
 impl VisitorMut for Idle {
     fn visit(&mut self, _: &KeyPath, _: LeafMut<'_>) -> Result<()> {
         Ok(())

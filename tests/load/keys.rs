@@ -114,3 +114,18 @@ fn a_prefix_takes_its_dot_with_it() -> Result<()> {
     assert_eq!(keys_after(&keys, |l| l.strip_prefix("module"))?, ["emb", "_list.0", "head"]);
     Ok(())
 }
+
+#[test]
+fn a_tree_of_thousands_of_keys_is_filled_by_name_in_any_stored_order() -> Result<()> {
+    let leaf = |n: usize| Tensor::from(counting(n, &[2]));
+    let stored: BTreeMap<_, _> = (0..3000).map(|n| (n.to_string(), leaf(n))).collect();
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("many.safetensors");
+    let mut model = vec![Tensor::<f32>::default(); 3000];
+    assert_says(&failure(ErrorKind::Io, model.load(&path)), &["many.safetensors"]);
+
+    stored.save(&path)?;
+    model.load(&path)?;
+    assert!(contents(&model) == contents(&Vec::from_iter((0..3000).map(leaf))));
+    Ok(())
+}

@@ -28,17 +28,23 @@ use offers::Offers;
 use plan::Plan;
 
 use crate::error::Result;
-use crate::tree::{self, DeviceResident, Patch};
+use crate::memory;
+use crate::tree::{self, DeviceResident, Inventory, Patch};
+
+/// From this many leaves on, it pays for a thread to read the header while the tree is listed.
+const MANY: usize = 2048;
 
 impl Load {
     pub(crate) fn fill(&self, tree: &mut (impl DeviceResident + ?Sized)) -> Result<LoadReport> {
-        let opened = self.origin.open()?;
+        let hold = tree::hold(tree)?;
+        let list = || Inventory::take(tree, |_, _| Ok(()));
+        let (opened, inventory) = memory::both(hold.leaves >= MANY, || self.origin.open(), list);
+        let opened = opened?;
         let mut mismatch = Mismatch::default();
         let offers = Offers::new(self, &opened, &mut mismatch)?;
 
-        let _hold = tree::hold(tree)?;
         let Plan { jobs, slots, twins, emptied, deferred, values, report } =
-            Plan::new(self, &opened, &offers, mismatch, tree)?;
+            Plan::new(self, &opened, &offers, mismatch, tree, inventory?)?;
         opened.check_filled(&jobs)?;
         twins::compare(&opened, &twins)?;
 

@@ -45,8 +45,8 @@ impl<'a> Plan<'a> {
         offers: &'a Offers<'a>,
         mismatch: Mismatch,
         tree: &(impl DeviceResident + ?Sized),
+        inventory: Inventory<()>,
     ) -> Result<Self> {
-        let inventory = Inventory::take(tree, |_, _| Ok(()))?;
         let leaves = inventory.leaves.len();
         let mut planner = Planner {
             load,
