@@ -305,3 +305,26 @@ fn metadata_adds_no_key_to_a_pickle() -> Outcome {
     assert!(place(b"archive/byteorder") < place(b"paramtree"));
     Ok(())
 }
+
+#[test]
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+fn a_member_of_4_gib_says_so_in_its_local_header() -> Outcome {
+    use std::ops::ControlFlow::{Break, Continue};
+
+    let folder = tempdir()?;
+    // The zeros are never touched, and the save stops after its first write.
+    let huge = [Tensor::from(paramtree::ndarray::Array1::from(vec![0_u8; 1 << 32]))];
+    let (path, (sender, written)) = (folder.path().join("huge.npz"), std::sync::mpsc::channel());
+    let save = Save::new(&path).atomic(false).progress(move |progress| {
+        if progress.done() == 0 {
+            return Continue(());
+        }
+        sender.send(fs::read(&path).unwrap()).unwrap();
+        Break(())
+    });
+    assert_fails(huge.save(save), ErrorKind::Cancelled, "huge.npz");
+    let file = written.recv()?;
+    assert_eq!(file[30..39], *b"0.npy\x01\x00\x10\x00");
+    assert!(file[64..].starts_with(b"\x93NUMPY"));
+    Ok(())
+}

@@ -40,6 +40,11 @@ impl<'a> Feed<'a> {
         Ok(Self { tensors, source, order, next: 0, stage: Vec::new(), ready: 0..0, meter })
     }
 
+    /// The bytes of the next tensor.
+    pub fn next_len(&self) -> usize {
+        self.tensors[self.order[self.next]].byte_len()
+    }
+
     /// Writes the next `count` tensors back to back.
     pub fn copy(&mut self, count: usize, out: &mut impl Write) -> Result<()> {
         let end = self.next + count;
@@ -74,7 +79,7 @@ impl<'a> Feed<'a> {
     }
 
     fn copy_staged(&mut self, out: &mut impl Write) -> Result<()> {
-        let len = self.tensors[self.order[self.next]].byte_len();
+        let len = self.next_len();
         let mut offset = 0;
         while offset < len {
             if self.ready.is_empty() {

@@ -39,14 +39,25 @@ impl Member {
 pub(super) fn write(members: &[Member], feed: &mut Feed<'_>, out: &mut impl Write) -> Result<()> {
     /// The extra field that PyTorch pads with.
     const PADDING: ExtraFieldId = ExtraFieldId::new(u16::from_le_bytes(*b"FB"));
-    /// The fixed parts of a local header and of that field.
-    const FIXED: u64 = 30 + 4;
+    /// The fixed parts of a local header, and of each extra field.
+    const HEADER: usize = 30;
+    const FIELD: usize = 4;
+    /// Two sizes, which are still unknown. The field says that they take 8 bytes after the data.
+    const ZIP64: [u8; 16] = [0; 16];
 
     let mut archive = ZipArchiveWriter::builder().with_capacity(members.len()).build(out);
     for member in members {
-        let start = archive.stream_offset() + FIXED + member.name.len() as u64;
+        let len = member.head.len() + member.tensor.map_or(0, |_| feed.next_len());
+        let is_large = len >= u32::MAX as usize;
+        let header =
+            HEADER + member.name.len() + FIELD + usize::from(is_large) * (FIELD + ZIP64.len());
+        let start = archive.stream_offset() + header as u64;
         let padding = (start.next_multiple_of(ALIGNMENT as u64) - start) as usize;
-        let (entry, _) = (archive.new_file(member.path()))
+        let mut file = archive.new_file(member.path());
+        if is_large {
+            file = file.extra_field(ExtraFieldId::ZIP64, &ZIP64, Header::LOCAL).map_err(failed)?;
+        }
+        let (entry, _) = file
             .extra_field(PADDING, &[0; ALIGNMENT][..padding], Header::LOCAL)
             .and_then(|file| file.start())
             .map_err(failed)?;
