@@ -17,8 +17,9 @@ use crate::tree::{DeviceResident, Inventory, saved_keys};
 /// The extension chooses the format: PyTorch's for `.pt`, `.pth`, `.bin`, `.ckpt` and `.tar`,
 /// NumPy's for `.npz`, and otherwise safetensors. A folder means its `model.safetensors`.
 ///
-/// A save that fails, is cancelled or is killed leaves the earlier checkpoint whole. The new file
-/// keeps the earlier one's mode. A symbolic link is replaced, and what it points to is left alone.
+/// A save that fails, is cancelled or is killed leaves one whole checkpoint. After an error that is
+/// the earlier one, unless the message says that the new one is in place. The new file keeps the
+/// earlier one's mode. A symbolic link is replaced, and what it points to is left alone.
 ///
 /// ```
 /// use paramtree::ndarray::Array1;

@@ -37,8 +37,6 @@ fn every_format(stem: &OsStr) -> Result<()> {
         let name = PathBuf::from(stem).with_added_extension(extension);
         assert_eq!(round_trip(stem.as_ref(), &name, None)?, 1);
         if extension != "npz" {
-            let name =
-                if stem.to_str().is_some() { name } else { format!("a b.{extension}").into() };
             assert_eq!(round_trip(stem.as_ref(), &name, Some(1))?, 3);
         }
     }

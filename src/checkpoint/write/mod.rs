@@ -90,9 +90,6 @@ pub(crate) fn write(
     };
 
     let sharded = parts.len() > 1 || (target.named_by_index && !contents.tensors.is_empty());
-    if sharded && target.name.to_str().is_none() {
-        bail!(InvalidInput, "a shard index is JSON, so the file's name must be UTF-8");
-    }
     let index = |names: &[String]| shards::index(&contents.tensors, &parts, names, target.kind);
     target.create_folder()?;
     if options.atomic {

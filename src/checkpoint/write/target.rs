@@ -94,7 +94,7 @@ impl Target {
 pub(super) fn is_shard_of(shard: &str, name: &OsStr) -> bool {
     let (stem, extension) = split(name);
     let is_number = |text: &str| !text.is_empty() && text.bytes().all(|c| c.is_ascii_digit());
-    let middle = shard.strip_prefix(stem).and_then(|rest| rest.strip_suffix(extension));
+    let middle = shard.strip_prefix(&stem).and_then(|rest| rest.strip_suffix(&extension));
     match middle.map(|middle| middle.split('-').collect::<Vec<_>>()).as_deref() {
         Some(["", n, "of", count] | ["", n, "of", count, _]) => {
             is_number(n) && is_number(count) && !shard.contains(path::is_separator)
@@ -103,10 +103,16 @@ pub(super) fn is_shard_of(shard: &str, name: &OsStr) -> bool {
     }
 }
 
-/// Splits a name before the dot of its extension. One that is not UTF-8 has no shards.
-fn split(name: &OsStr) -> (&str, &str) {
-    let name = name.to_str().unwrap_or("/");
-    name.split_at(name.rfind('.').unwrap_or(name.len()))
+/// Splits a name before the dot of its extension. Shards are named in JSON, so a byte that is not
+/// UTF-8 is spelt as `%E8`.
+fn split(name: &OsStr) -> (String, String) {
+    let mut stem = String::new();
+    for chunk in name.as_encoded_bytes().utf8_chunks() {
+        stem += chunk.valid();
+        stem.extend(chunk.invalid().iter().map(|byte| format!("%{byte:02X}")));
+    }
+    let extension = stem.split_off(stem.rfind('.').unwrap_or(stem.len()));
+    (stem, extension)
 }
 
 impl Kind {

@@ -88,7 +88,7 @@ impl<'a> Draft<'a> {
             earlier => earlier.unwrap_or_default(),
         };
 
-        let mut journal = Journal::new(target.name.to_string_lossy().into());
+        let mut journal = Journal::new(target.name.clone());
         for name in &earlier {
             journal.note(name, &target.folder.join(name));
         }

@@ -3,6 +3,7 @@
 //! A shard that no index lists looks like anybody's file. The journal is what lets the next save
 //! remove those that a kill left, and no others.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::Path;
 use std::time::SystemTime;
@@ -17,7 +18,7 @@ use crate::error::{Error, Result};
 #[derive(Serialize, Deserialize)]
 pub(super) struct Journal {
     /// The checkpoint's name, which its index and shards extend.
-    name: String,
+    name: OsString,
     shards: Vec<(String, Stamp)>,
 }
 
@@ -37,7 +38,7 @@ impl Stamp {
 }
 
 impl Journal {
-    pub fn new(name: String) -> Self {
+    pub fn new(name: OsString) -> Self {
         Self { name, shards: Vec::new() }
     }
 
@@ -63,7 +64,7 @@ impl Journal {
             };
             let listed = listed.unwrap_or_default();
             for (shard, stamp) in shards {
-                if is_shard_of(&shard, name.as_ref()) && !listed.contains(&shard) {
+                if is_shard_of(&shard, &name) && !listed.contains(&shard) {
                     let shard = path.with_file_name(shard);
                     if Stamp::of(&shard) == Some(stamp) {
                         discard(&shard);
