@@ -98,3 +98,21 @@ fn garbage_never_becomes_an_invalid_bool() {
         Ok(())
     });
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn garbage_never_reaches_cudarc_as_a_bool() {
+    on("npu:0", |device| {
+        let stream = paramtree::cudarc::driver::CudaContext::new(0)?.default_stream();
+        let mut mask = Tensor::from(array![false, false]);
+        card::failing(Call::Write, Fault::Skip, 0, || mask.to_device(device).map(drop)).0?;
+        // A write to a clone gives it memory of its own, which must be mended too.
+        let mut clone = mask.clone();
+        clone.backend_memory_mut::<card::Block>()?.memory().0.lock().unwrap().fill(2);
+        for tensor in [mask, clone] {
+            let flags = stream.clone_dtoh(&tensor.copy_to("cuda:0")?.cuda(&stream)?)?;
+            assert_eq!(flags.into_iter().map(u8::from).collect::<Vec<_>>(), [1, 1]);
+        }
+        Ok(())
+    });
+}

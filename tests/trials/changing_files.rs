@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::ops::ControlFlow;
 use std::path::Path;
+use std::time::SystemTime;
 
 use paramtree::ndarray::{Array1, Ix1};
-use paramtree::{DeviceResident, ErrorKind, Load, Save, Tensor, Tuning};
+use paramtree::{DeviceResident, ErrorKind, Load, Save, Tensor, Tuning, convert};
 
 use crate::gpu::{Outcome, Setup};
 use crate::random::{Random, for_seeds};
@@ -74,6 +75,33 @@ fn a_save_over_a_file_does_not_disturb_its_load() -> Outcome {
         tree.load(interrupted(folder.path(), 1, || model(3).save(save).unwrap()))?;
         assert!(holds(&tree, 2));
         assert!(fs::read(folder.path().join(NAMES[0]))?.ends_with(&[3; 100]));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_file_that_is_rewritten_in_place_is_an_error_and_never_a_mix() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    for name in NAMES {
+        let (path, target) = (folder.path().join(name), folder.path().join("out.safetensors"));
+        model(3).save(Save::new(&path).sync(false))?;
+        let newer = fs::read(&path)?;
+        let rewritten = || -> Outcome<Load> {
+            model(2).save(Save::new(&path).sync(false))?;
+            // A file system's clock may not tick between two writes.
+            File::options().write(true).open(&path)?.set_modified(SystemTime::UNIX_EPOCH)?;
+            let (place, newer) = (path.clone(), newer.clone());
+            Ok(Load::new(&path).rename_with(move |key| {
+                fs::write(&place, &newer).unwrap();
+                key.into()
+            }))
+        };
+        let mut tree = model(1);
+        let loaded = tree.load(rewritten()?).map(drop);
+        for error in [loaded, convert(rewritten()?, &target)].map(Result::unwrap_err) {
+            assert!(error.to_string().contains(name), "{error}");
+        }
+        assert!(holds(&tree, 1) && !target.exists());
     }
     Ok(())
 }

@@ -104,7 +104,9 @@ fn copying_and_moving() {
         starve(|| on_cpu.deep_clone()?.view_mut().map(drop));
         starve(|| on_cpu.copy_to("native:1"));
         starve(|| on_cpu.clone().on_device("native:1", |_| ()));
+        starve(|| Tensor::try_from(on_cpu.view()?.t()));
         starve(|| on_native.clone().assign(&on_cpu));
+        starve(|| on_cpu.clone().assign(on_cpu.view()?));
         starve(|| Param::from(on_native.clone()).set_grad(&on_cpu));
 
         let mut tree = vec![matrix(), matrix()];
@@ -182,6 +184,31 @@ fn saving_and_converting() {
             starve(|| convert(&path, save.clone().dtype(DType::F32)));
             starve(|| convert(Load::new(&path).transpose("0"), save.clone()));
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn deserialising() {
+    alone(|| {
+        let packed = rmp_serde::to_vec(&matrix())?;
+        starve_foreign(|| rmp_serde::from_slice::<AnyTensor>(&packed));
+        let (len, data) = (MIB / 8, ["0"].repeat(MIB / 8).join(","));
+        let (head, data) = (format!(r#""v":1,"dim":[{len}]"#), format!(r#""data":[{data}]"#));
+        for text in [format!("{{{head},{data}}}"), format!("{{{data},{head}}}")] {
+            starve_foreign(|| serde_json::from_str::<Tensor<f64, Ix1>>(&text));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn reading_a_long_header() {
+    alone(|| {
+        let file = tempfile::NamedTempFile::new()?;
+        let header = "{}".to_owned() + &" ".repeat(BYTES);
+        std::fs::write(&file, [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat())?;
+        starve(|| Checkpoint::open(&file));
         Ok(())
     });
 }

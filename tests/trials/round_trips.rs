@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use paramtree::{AnyTensor, DeviceResident, Load, Save, StateDict, ToDeviceVisitor, Tuning};
-use paramtree::{convert, get_device};
+use paramtree::{Prefetch, convert, get_device};
 
 use crate::gpu::{Outcome, Setup};
 use crate::random::{Random, for_seeds};
@@ -48,9 +48,15 @@ impl Journey<'_> {
             }
             4 => {
                 // Writes to a copy must not reach the original.
-                return Ok((*tree).deep_clone()?.for_each_leaf_mut(|_, mut leaf| {
+                let mut zeros = (*tree).deep_clone()?;
+                zeros.for_each_leaf_mut(|_, mut leaf| {
                     leaf.assign(AnyTensor::zeros(leaf.dtype(), leaf.shape())?)
-                })?);
+                })?;
+                // A stream fills the memory of the value before.
+                let layers = [&zeros, &self.sample.tree];
+                let streamed = Prefetch::new(device)?.window(1).layers(layers)?.nth(1);
+                self.sample.with_tree(streamed.unwrap()?).assert_whole();
+                return Ok(());
             }
             kind => {
                 let load = if kind == 5 { tree.state_dict()?.into() } else { self.save()? };
