@@ -144,4 +144,5 @@ pages! {
     SavingPage "../docs/saving.md"
     TensorsPage "../docs/tensors.md"
     TreePage "../docs/tree.md"
+    TrialsPage "../docs/trials.md"
 }
