@@ -29,5 +29,6 @@ const NAMES: [&str; 3] = ["model.safetensors", "model.pt", "model.npz"];
 const HOST: &[&str] = &["cpu", "native:0", "native:1", "native:2", "@intel64"];
 const HOST_AND_GPUS: &[&str] = &["cpu", "native:1", "pinned", "cuda:0", "cuda:1", "@cupy:1"];
 
+#[cfg(target_os = "linux")]
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
