@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::catalog::{Catalog, Entry, with_lists};
+use super::load::Opened;
 use super::plain::Plain;
 use super::read::{self, Job, Reader, Recipe, Session, room};
 use super::{Format, Source, format, plain};
@@ -123,22 +124,38 @@ impl Checkpoint {
     /// gathers their values and such tensors into a map, or into a list if they are numbered from 0.
     pub fn value<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let value = match self.entry(key).filter(|entry| entry.view.shape.is_empty()) {
-            Some(_) => Some(plain::from_scalar(&self.read(key)?)?),
+            Some(entry) => self.read_scalars(&[entry])?.pop(),
             None => self.catalog.value_among(key, &self.scalars_below(key)?),
         };
         // The keys do not tell a list from a map that is numbered, so `T` decides.
         let read = |value: Plain| {
-            plain::read(&value).or_else(|error| plain::read(&with_lists(value)).map_err(|_| error))
+            plain::read(&value).or_else(|error| match self.unread_item_below(key) {
+                Some(item) => bail!(Mismatch, "{error}; {} is not a plain value", Quoted(item)),
+                None => plain::read(&with_lists(value)).map_err(|_| error),
+            })
         };
         value.map(read).transpose().map_err(|error| error.at(key).context(&self.name))
     }
 
     /// Each tensor below `key` that has no axes, under the rest of its key.
     fn scalars_below(&self, key: &str) -> Result<Vec<(&str, Plain)>> {
-        let scalars = self.catalog.entries.iter().filter(|entry| entry.view.shape.is_empty());
-        (scalars.filter_map(|entry| Some((tree::below(&entry.key, key)?, &*entry.key))))
-            .map(|(rest, key)| Ok((rest, plain::from_scalar(&self.read(key)?)?)))
-            .collect()
+        let scalars: Vec<_> = self.entries_below(key).filter(|e| e.view.shape.is_empty()).collect();
+        let rests = scalars.iter().filter_map(|entry| tree::below(&entry.key, key));
+        Ok(rests.zip(self.read_scalars(&scalars)?).collect())
+    }
+
+    fn read_scalars(&self, entries: &[&Entry]) -> Result<Vec<Plain>> {
+        let recipes: Vec<_> = entries.iter().map(|entry| Recipe::from(&entry.view)).collect();
+        let tensors: Vec<_> = entries.iter().map(|entry| &*entry.key).zip(&recipes).collect();
+        Opened::from(self).read_scalars(&tensors)
+    }
+
+    /// A numbered key below `key` that is not gathered, so that a list might come out short.
+    fn unread_item_below(&self, key: &str) -> Option<&str> {
+        let tensors = self.entries_below(key).filter(|entry| !entry.view.shape.is_empty());
+        let mut unread = tensors.map(|entry| &*entry.key).chain(self.skipped().map(|(key, _)| key));
+        let is_numbered = |rest: &str| rest.split('.').any(|name| name.parse::<usize>().is_ok());
+        unread.find(|unread| tree::below(unread, key).is_some_and(is_numbered))
     }
 
     /// The key and the type of all that was passed over: Python objects, which it would take code
@@ -148,14 +165,24 @@ impl Checkpoint {
     }
 
     fn entry(&self, key: &str) -> Option<&Entry> {
+        self.entries_from(key).next().filter(|entry| entry.key == key)
+    }
+
+    fn entries_below<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a Entry> + use<'a> {
+        let prefix = if key.is_empty() { String::new() } else { format!("{key}.") };
+        self.entries_from(&prefix).take_while(move |entry| entry.key.starts_with(&prefix))
+    }
+
+    /// The entries in the order of their keys, from `first` on.
+    fn entries_from<'a>(&'a self, first: &str) -> impl Iterator<Item = &'a Entry> + use<'a> {
         let entries = &self.catalog.entries;
         let sorted = self.sorted.get_or_init(|| {
             let mut sorted: Vec<_> = (0..entries.len()).collect();
             sorted.sort_unstable_by_key(|&n| &entries[n].key);
             sorted
         });
-        let found = sorted.binary_search_by_key(&key, |&n| &entries[n].key);
-        found.ok().map(|place| &entries[sorted[place]])
+        let start = sorted.partition_point(|&n| *entries[n].key < *first);
+        sorted[start..].iter().map(|&n| &entries[n])
     }
 
     /// The first key that `source` names, for errors, and where its elements lie.

@@ -3,7 +3,7 @@
 use std::fs;
 
 use paramtree::ErrorKind::{self, Format, Limit};
-use paramtree::{Checkpoint, StateDict};
+use paramtree::{Checkpoint, DeviceResident, StateDict};
 
 use crate::build::*;
 use crate::capped::capped;
@@ -235,6 +235,26 @@ fn views_cannot_inflate_one_storage_without_bound() {
         let empty_block = b"\0\0\0\xff\xff";
         padded.packed.splice(..0, empty_block.repeat(200_000));
         assert_refused(file(0, padded), Limit, "compressed storage", 8);
+    });
+}
+
+#[test]
+fn a_scalar_that_is_listed_many_times_is_inflated_once() {
+    #[derive(DeviceResident)]
+    struct Run {
+        #[resident(persistent)]
+        k: Vec<u8>,
+    }
+
+    capped(|| {
+        let last = tensor("0", (8 << 20) - 1, &[], &[]);
+        let list = [b"(", &last[..], &b"2".repeat(19_999), b"t"].concat();
+        let storage = repeated("a/data/0", b"", &[7; 1 << 20], 8, b"");
+        let file = zip(&[stored("a/data.pkl", &pickle(&dict([(string("k"), list)]))), storage]);
+        let (checkpoint, mut run) = (Checkpoint::from_bytes(file).unwrap(), Run { k: Vec::new() });
+        assert_eq!(checkpoint.value("k").unwrap(), Some(vec![7_u8; 20_000]));
+        run.load(checkpoint).unwrap();
+        assert_eq!(run.k, [7; 20_000]);
     });
 }
 

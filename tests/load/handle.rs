@@ -69,5 +69,10 @@ fn numbered_scalars_are_gathered_into_a_list_or_a_map() -> Result<()> {
     let run = std::collections::BTreeMap::from([("losses".to_owned(), losses)]);
     assert_eq!(checkpoint.value("run")?, Some(run));
     assert_eq!(checkpoint.value::<serde_json::Value>("run.losses")?.unwrap()["11"], 11);
+
+    dict.insert("run.losses.12", paramtree::ndarray::arr1(&[12_u8]));
+    dict.save(file.path())?;
+    let cut_short = Checkpoint::open(file.path())?.value::<Vec<u8>>("run.losses");
+    assert_says(&failure(ErrorKind::Mismatch, cut_short), &["`run.losses.12`"]);
     Ok(())
 }

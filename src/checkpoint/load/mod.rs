@@ -20,6 +20,7 @@ mod values;
 pub(crate) use deferred::read_deferred;
 pub(super) use listing::Listing;
 pub use options::Load;
+pub(super) use origin::Opened;
 pub use report::LoadReport;
 pub use source::Source;
 

@@ -1,6 +1,6 @@
 //! What a load reads from. A [`StateDict`] poses as a catalog, so that one plan serves both.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use std::sync::Arc;
 use crate::checkpoint::catalog::{Blob, Catalog, Entry, View};
 use crate::checkpoint::format::index_of_shard;
 use crate::checkpoint::input::Input;
+use crate::checkpoint::plain::{self, Plain};
 use crate::checkpoint::read::{Job, Recipe, read_all, total_bytes};
 use crate::checkpoint::{Checkpoint, Format, StateDict};
 use crate::device::Device;
@@ -99,6 +100,21 @@ impl Opened {
             Some(tensors) => Arc::new(catalog_of(tensors)),
             None => self.catalog.clone(),
         }
+    }
+
+    /// The one element of each tensor, all of which have no axes. Of a tie, it is read once.
+    pub fn read_scalars(&self, tensors: &[(&str, &Recipe<'_>)]) -> Result<Vec<Plain>> {
+        let (mut jobs, mut job_of_view) = (Vec::new(), HashMap::new());
+        let mut places = Vec::with_capacity(tensors.len());
+        for &(key, recipe) in tensors {
+            places.push(*job_of_view.entry(recipe.first_view()).or_insert_with(|| {
+                jobs.push(Job { key, recipe, dtype: recipe.dtype(), device: Device::CPU });
+                jobs.len() - 1
+            }));
+        }
+        self.check_filled(&jobs)?;
+        let read = self.read(&jobs, &Observer::default())?;
+        places.into_iter().map(|job| plain::from_scalar(&read[job])).collect()
     }
 
     /// The tensor of each job, in order.

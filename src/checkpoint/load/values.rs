@@ -6,11 +6,8 @@ use super::Load;
 use super::offers::{Offer, Offers};
 use super::origin::Opened;
 use crate::checkpoint::catalog::Catalog;
-use crate::checkpoint::plain::{self, Plain};
-use crate::checkpoint::read::Job;
-use crate::device::Device;
+use crate::checkpoint::plain::Plain;
 use crate::error::Result;
-use crate::memory::Observer;
 use crate::tree::{below, joined};
 
 /// Containers under longer keys stay whole: each item inside would take a copy of the key.
@@ -91,13 +88,9 @@ impl<'a> Values<'a> {
     }
 
     fn read(&self, scalars: &[(&'a str, &'a Offer<'a>)], used: &mut [bool]) -> Result<Vec<Plain>> {
-        let mut jobs = Vec::with_capacity(scalars.len());
-        for &(key, Offer { recipe, id, .. }) in scalars {
-            used[*id] = true;
-            jobs.push(Job { key, recipe, dtype: recipe.dtype(), device: Device::CPU });
-        }
-        self.opened.check_filled(&jobs)?;
-        self.opened.read(&jobs, &Observer::default())?.iter().map(plain::from_scalar).collect()
+        scalars.iter().for_each(|(_, offer)| used[offer.id] = true);
+        let tensors: Vec<_> = scalars.iter().map(|&(key, offer)| (key, &offer.recipe)).collect();
+        self.opened.read_scalars(&tensors)
     }
 
     fn searchable(&self, mut values: Vec<(String, Plain)>) -> Catalog {
