@@ -110,8 +110,13 @@ fn a_filter_that_matches_nothing_names_what_is_there() {
 #[test]
 fn a_prefix_takes_its_dot_with_it() -> Result<()> {
     let keys = ["module.emb", "module_list.0", "head"];
-    assert_eq!(keys_after(&keys, |l| l.strip_prefix("module."))?, ["emb", "module_list.0", "head"]);
-    assert_eq!(keys_after(&keys, |l| l.strip_prefix("module"))?, ["emb", "_list.0", "head"]);
+    for prefix in ["module.", "module"] {
+        assert_eq!(
+            keys_after(&keys, |l| l.strip_prefix(prefix))?,
+            ["emb", "module_list.0", "head"]
+        );
+    }
+    assert_eq!(keys_after(&keys, |l| l.strip_prefix("module_"))?, ["module.emb", "list.0", "head"]);
     Ok(())
 }
 

@@ -91,7 +91,8 @@ impl Load {
         }
     }
 
-    /// Takes `prefix`, such as `"module."`, off the keys that have it. The last dot may be left out.
+    /// Takes `prefix`, such as `"module."`, off the keys that have it. After a letter or a digit,
+    /// the dot may be left out.
     pub fn strip_prefix(self, prefix: impl Into<String>) -> Self {
         self.then(Rename::StripPrefix(prefix.into()))
     }

@@ -21,9 +21,12 @@ impl Rename {
     pub fn apply<'a>(&self, key: Cow<'a, str>) -> Option<Cow<'a, str>> {
         Some(match self {
             Self::StripPrefix(prefix) => {
-                // `module` takes its dot with it, as `module.` does.
-                let rest = below(&key, prefix).filter(|_| !prefix.ends_with('.'));
-                let start = key.len() - rest.or(key.strip_prefix(prefix)).unwrap_or(&key).len();
+                // `module` stands for `module.`, and leaves `module_list` alone.
+                let rest = match prefix.ends_with(char::is_alphanumeric) {
+                    true => below(&key, prefix).filter(|rest| !rest.is_empty()),
+                    false => key.strip_prefix(prefix),
+                };
+                let start = key.len() - rest.unwrap_or(&key).len();
                 skip(key, start)
             }
             Self::AddPrefix(prefix) => format!("{prefix}{key}").into(),
