@@ -61,6 +61,11 @@ fn an_edited_device_map_opens() -> Result<()> {
     assert_eq!(rules(&Placement::from_json(config)?), "=cuda:0");
     refused(Placement::from_json(r#"{"a": "cuda0"}"#), Format, &["`a`", "cuda:0"]);
     refused(Placement::from_json(r#""auto""#), Format, &["JSON object"]);
+    refused(Placement::from_json(r#"{"": 0, "h.5": null}"#), Format, &["`h.5`"]);
+    refused(Placement::from_json(r#"{"_orig_mod.h": "cuda0"}"#), Format, &["`_orig_mod.h`"]);
+
+    let versioned = Placement::from_json(r#"{"_version": 1, "": "native:1"}"#)?;
+    assert_eq!(layers(1).place(&versioned)?.devices()?, [device("native:1")]);
     Ok(())
 }
 

@@ -33,12 +33,18 @@ impl Placement {
         let mut placement = Self::new();
         for (prefix, value) in entries {
             let is_scalar = value.get().starts_with(|c| matches!(c, '"' | '-' | '0'..='9'));
-            let is_note = prefix.starts_with(['_', '$', '#', '/']);
+            // `_orig_mod.h.0` is a path, and so may be a lone `_orig_mod`.
+            let is_path = prefix.contains('.') && !prefix.starts_with(['$', '#', '/']);
+            let is_note = prefix.starts_with(['_', '$', '#', '/']) && !is_path;
+            let origin = if is_note { Origin::Note } else { Origin::DeviceMap };
             match serde_json::from_str(value.get())
                 .and_then(|value: Value| Location::deserialize(value))
             {
-                Ok(location) => placement.add(prefix, location, Origin::DeviceMap),
-                Err(_) if is_note || !is_scalar => {}
+                Ok(location) => placement.add(prefix, location, origin),
+                Err(_) if is_note => {}
+                Err(_) if !is_scalar && !is_path => {
+                    log::warn!("{} in the device map names no device", Quoted(&prefix));
+                }
                 Err(error) => bail!(Format, "{} in the device map: {error}", Quoted(&prefix)),
             }
         }

@@ -61,6 +61,8 @@ struct Rule {
 enum Origin {
     Hand,
     DeviceMap,
+    /// An entry of a `device_map` that looks like a note, and yet names a device.
+    Note,
     /// With the bytes that it covers.
     Planner(u64),
 }
@@ -153,7 +155,7 @@ impl Placement {
         let present: HashSet<&str> =
             paths.flat_map(|name| prefixes(&name.path)).chain([""]).collect();
         for Rule { prefix, origin, .. } in
-            self.rules.iter().filter(|r| !present.contains(&*r.prefix))
+            self.rules.iter().filter(|r| r.origin != Origin::Note && !present.contains(&*r.prefix))
         {
             // accelerate lists modules without weights too. Those do no harm, and a slip still
             // shows as a leaf that nothing covers, unless the entry was to override another.
