@@ -67,8 +67,8 @@ impl Prefetch {
     /// Moves each value, such as a training batch, to the device.
     ///
     /// The iterator itself runs on the calling thread, so it may borrow. A move waits for the
-    /// [`Shared`](crate::Shared) nodes of its value, so do not lock those of a value that is yet to
-    /// come and then ask for it.
+    /// [`Shared`](crate::Shared) nodes of its value, so hold no guard on those of a later value
+    /// when you call `next` or drop the iterator.
     pub fn values<'a, T>(
         &self,
         values: impl IntoIterator<Item = T, IntoIter: 'a>,

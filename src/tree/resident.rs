@@ -247,7 +247,7 @@ pub trait DeviceResident {
 
     /// Writes a checkpoint to a path, or as a [`Save`] says, from whichever devices the tree is on.
     ///
-    /// A save that fails or is killed leaves the earlier checkpoint whole.
+    /// A save that fails or is killed leaves a whole checkpoint, never a mix. See [`Save`].
     fn save(&self, to: impl Into<Save>) -> Result<()>
     where
         Self: Sized,

@@ -52,11 +52,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_page_is_present_only_once_it_is_readied() {
+    fn small_pages_are_present_once_they_are_readied() {
         let mut blocks = HostBlock::allocate(&[8 << 20]).unwrap();
-        let (first, second) = blocks[0].bytes_mut().split_at_mut(4 << 20);
-        assert!(!is_present(&first[LEAST]));
-        prefault(first);
-        assert!(is_present(&first[0]) && !is_present(&second[2 << 20]));
+        let bytes = blocks[0].bytes_mut();
+        // SAFETY: the advice changes no contents.
+        unsafe { libc::madvise(bytes.as_mut_ptr().cast(), bytes.len(), libc::MADV_NOHUGEPAGE) };
+        // SAFETY: nor does this. An empty range tells whether the kernel knows the advice.
+        let is_known =
+            unsafe { libc::madvise(bytes.as_mut_ptr().cast(), 0, libc::MADV_POPULATE_WRITE) } == 0;
+        prefault(&mut bytes[..4 << 20]);
+        assert_eq!(
+            [is_present(&bytes[(4 << 20) - 1]), is_present(&bytes[4 << 20])],
+            [is_known, false]
+        );
     }
 }
