@@ -161,3 +161,19 @@ fn a_prefix_needs_no_dot() {
     desk.save("b", &StateDict::from_iter([("emb", vector(&[7_u8]))]));
     assert_eq!(desk.ok(&["diff", "a", "b", "--strip-prefix", "module"]), "equal: 1 tensor\n");
 }
+
+#[test]
+fn each_key_of_a_tie_is_reported_for_what_it_holds() {
+    let tied = |value: u8| {
+        let mut dict = StateDict::from_iter([("x", vector(&[value]))]);
+        ["y", "z"].into_iter().for_each(|alias| dict.tie(alias, "x").unwrap());
+        dict
+    };
+    let (desk, mut b) = (Desk::new(), tied(2));
+    b.insert("y", vector(&[1_u8]));
+    desk.save("a", &tied(1));
+    desk.save("b", &b);
+    let (_, report) = desk.json(&["diff", "a", "b"]);
+    let keys = report["tensors"].as_array().unwrap().iter().map(|it| it["key"].clone());
+    assert_eq!((Value::from_iter(keys), &report["compared"]), (json!(["x", "z"]), &json!(3)));
+}

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use indexmap::IndexMap;
 use paramtree::{DType, Result};
 use serde::Serialize;
 
@@ -89,10 +90,18 @@ impl<'a> Comparison<'a> {
         this.add_values(a, b, limits);
         this.add_skipped(a, b);
 
-        let total = common.iter().map(|&key| a.dict[key].byte_len() as u64).sum();
-        let mut bar = ProgressBar::new("comparing", total);
+        this.compared = common.len() as u64;
+        // Keys that are tied on both sides have one answer, however many there are.
+        let firsts = [a, b].map(|side| side.dict.ties().collect::<BTreeMap<_, _>>());
+        let mut alike = IndexMap::<_, Vec<_>>::new();
         for key in common {
-            this.add_tensor(key, [a, b], limits, &mut bar)?;
+            let pair = firsts.each_ref().map(|firsts| *firsts.get(key).unwrap_or(&key));
+            alike.entry(pair).or_default().push(key);
+        }
+        let total = alike.values().map(|keys| a.dict[keys[0]].byte_len() as u64).sum();
+        let mut bar = ProgressBar::new("comparing", total);
+        for keys in alike.values() {
+            this.add_tensor(keys, [a, b], limits, &mut bar)?;
         }
         this.tensors.sort_by(|x, y| y.difference.to_f64().total_cmp(&x.difference.to_f64()));
 
@@ -137,14 +146,14 @@ impl<'a> Comparison<'a> {
 
     fn add_tensor(
         &mut self,
-        key: &'a str,
+        keys: &[&'a str],
         [a, b]: [&Contents; 2],
         tolerance: Tolerance,
         bar: &mut ProgressBar,
     ) -> Result<()> {
         // The sign of a distance is never set, so a NaN ranks above all else.
         let exceeds = |x: f64, y: f64| x.total_cmp(&y).is_gt();
-        let tensor = &a.dict[key];
+        let (key, tensor) = (keys[0], &a.dict[keys[0]]);
         let mut largest = self.largest_difference.map_or(0.0, Number::to_f64);
         let mut worst: Option<(f64, usize, Number, Number)> = None;
         let (mut differing, mut start) = (0, 0);
@@ -167,17 +176,18 @@ impl<'a> Comparison<'a> {
             bar.advance(ours.len() * tensor.dtype().size());
         }
 
-        self.compared += 1;
         self.largest_difference = Some(Number::Float(largest));
-        self.tensors.extend(worst.map(|(distance, at, a, b)| Mismatch {
-            key,
-            elements: tensor.len() as u64,
-            differing,
-            difference: Number::Float(distance),
-            index: unravel(at, tensor.shape()),
-            a,
-            b,
-        }));
+        if let Some((distance, at, a, b)) = worst {
+            self.tensors.extend(keys.iter().map(|key| Mismatch {
+                key,
+                elements: tensor.len() as u64,
+                differing,
+                difference: Number::Float(distance),
+                index: unravel(at, tensor.shape()),
+                a,
+                b,
+            }));
+        }
         Ok(())
     }
 }
