@@ -1,7 +1,7 @@
 use paramtree::ErrorKind::{InvalidInput, Mismatch, OutOfMemory, Unfilled};
 use paramtree::ndarray::{Array1, Ix1};
 use paramtree::{
-    ByteSize, Device, DeviceResident, Param, Placement, Planner, Result, Shared, Tensor,
+    ByteSize, Device, DeviceResident, Location, Param, Placement, Planner, Result, Shared, Tensor,
 };
 
 use crate::gpu::{Fault, Setup};
@@ -90,6 +90,20 @@ fn room_is_kept_only_if_something_is_streamed() -> Result<()> {
     assert_eq!(rules(&planner.fit(&lazy_layers(3))?), "=native:1");
     assert_eq!(rules(&planner.fit(&lazy_layers(4))?), "0=native:1 1=cpu 2=disk 3=disk");
     refused(planner.keep_room_for(4).fit(&lazy_layers(4)), OutOfMemory, &["4 streamed layers"]);
+    Ok(())
+}
+
+#[test]
+fn a_large_piece_stays_if_that_takes_less_room_than_streaming_it() -> Result<()> {
+    let tree = (lazy_layers(8), Param::<u8, _>::lazy(5 * 1024));
+    let plan = |kib: u64| {
+        let planner = Planner::new(&[(Device::CPU, kib * 1024)]).allow_disk().keep_room_for(2);
+        let placement = planner.fit(&tree)?;
+        assert_eq!(placement.locate("1"), Some(Location::Device(Device::CPU)));
+        Ok((0..8).filter(|n| placement.locate(format!("0.{n}")) == Some(Location::Disk)).count())
+    };
+    assert_eq!([plan(7)?, plan(8)?, plan(12)?, plan(13)?], [8, 7, 3, 0]);
+    refused(plan(6), OutOfMemory, &["2 streamed layers"]);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Working out a placement from budgets.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::order::in_layer_order;
 use super::units::{self, Unit, footprint};
@@ -37,6 +37,17 @@ pub struct Planner {
 
 /// The budget that each unit goes to, or `None` where it found no room.
 type Assignment = Vec<Option<usize>>;
+
+/// Gets the units' sizes, the budgets, and what is taken of each already.
+trait Assign: Fn(&[u64], &[u64], &[u64]) -> Assignment {}
+
+impl<F: Fn(&[u64], &[u64], &[u64]) -> Assignment> Assign for F {}
+
+/// How many sizes below the largest are tried as that of a streamed layer.
+const SMALLER_SIZES: usize = 4;
+
+/// The most pieces that stay on the first device for being larger than that.
+const STAYING: usize = 8;
 
 impl Planner {
     /// Plans for these devices, in this order, with these many bytes on each.
@@ -78,6 +89,7 @@ impl Planner {
     ///
     /// A layer is taken to be as large as the largest piece that ends up on `disk`, or on a later
     /// `cpu` or `pinned` budget, so layers should be `unsplit`. If there is none, no room is kept.
+    /// A few larger pieces, such as embeddings, stay on the first device if less is then streamed.
     pub fn keep_room_for(self, layers: usize) -> Self {
         Self { streamed_layers: layers as u64, ..self }
     }
@@ -87,18 +99,18 @@ impl Planner {
     /// What fits nowhere is an [`OutOfMemory`](crate::ErrorKind::OutOfMemory) error that gives the
     /// shortfall and the largest piece.
     pub fn fit(&self, tree: &(impl DeviceResident + ?Sized)) -> Result<Placement> {
-        self.plan(tree, |units, budgets, taken| fill(units, &room(budgets, taken)))
+        self.plan(tree, |sizes, budgets, taken| fill(sizes, &room(budgets, taken)))
     }
 
     /// Makes the fullest device, as a share of its budget, as empty as it can be with the layers in
     /// order. If the tree does not fit, this is [`fit`](Self::fit).
     pub fn balance(&self, tree: &(impl DeviceResident + ?Sized)) -> Result<Placement> {
-        self.plan(tree, |units, budgets, taken| {
+        self.plan(tree, |sizes, budgets, taken| {
             // Filling in turn is optimal for given caps, so search for the least share that works.
             let at_share = |share: u128| {
                 let caps: Vec<u64> =
                     budgets.iter().map(|&b| ((u128::from(b) * share) >> 64) as u64).collect();
-                fill(units, &room(&caps, taken))
+                fill(sizes, &room(&caps, taken))
             };
             let (mut too_low, mut enough) = (0, 1 << 64);
             while too_low + 1 < enough {
@@ -109,46 +121,25 @@ impl Planner {
         })
     }
 
-    /// `assign` gets the units, the budgets, and what is taken of each already.
     fn plan(
         &self,
         tree: &(impl DeviceResident + ?Sized),
-        assign: impl Fn(&[Unit], &[u64], &[u64]) -> Assignment,
+        assign: impl Assign,
     ) -> Result<Placement> {
         let leaves = in_layer_order(Inventory::of_leaves(tree)?);
         let units = units::units(&leaves, &self.unsplit)?;
-        let budgets: Vec<u64> = self.budgets.iter().map(|&(_, bytes)| bytes).collect();
-        let mut taken = self.taken_by_host_leaves(&leaves)?;
+        let attempt = |largest| self.assign_keeping_room(&leaves, &units, &assign, largest);
 
-        // Keeping room pushes more out, which may call for more room. It only grows, so this ends.
-        let mut kept = 0;
-        let assignment = loop {
-            let assignment = assign(&units, &budgets, &taken);
-            if !self.disk && assignment.contains(&None) {
-                return Err(self.shortfall(&leaves, &units, room(&budgets, &taken)));
-            }
-            let streamed = units.iter().zip(&assignment).filter(|(_, at)| self.is_streamed(**at));
-            let Some((largest, _)) = streamed.max_by_key(|(unit, _)| unit.bytes) else {
-                break assignment;
-            };
-            let needed = largest.bytes.saturating_mul(self.streamed_layers);
-            if needed <= kept {
-                break assignment;
-            }
-            taken[0] = taken[0].saturating_add(needed - kept);
-            kept = needed;
-            if taken[0] > budgets[0] {
-                bail!(
-                    OutOfMemory,
-                    "the budget of {} is {} short of room for {} streamed layers as large as {} ({})",
-                    self.budgets[0].0,
-                    Bytes(taken[0] - budgets[0]),
-                    self.streamed_layers,
-                    Quoted(largest.name(&leaves)),
-                    Bytes(largest.bytes)
-                );
-            }
+        // An embedding can take less room by staying than the layers of its size would.
+        let sizes: BTreeSet<u64> = units.iter().map(|unit| unit.bytes).collect();
+        let tries = if self.streamed_layers > 0 { SMALLER_SIZES } else { 0 };
+        let attempts = [u64::MAX].into_iter().chain(sizes.into_iter().rev().skip(1).take(tries));
+        let streamed_bytes = |assignment: &Assignment| {
+            self.streamed(assignment).map(|n| u128::from(units[n].bytes)).sum::<u128>()
         };
+        let best =
+            attempts.map(attempt).min_by_key(|it| it.as_ref().map_or(u128::MAX, streamed_bytes));
+        let assignment = best.expect("there is a first attempt")?;
 
         let mut locations: Vec<Location> =
             leaves.iter().map(|item| Location::Device(item.device_to_fill())).collect();
@@ -157,6 +148,55 @@ impl Planner {
             unit.leaves.iter().for_each(|&index| locations[index] = location);
         }
         Ok(shortest_prefixes(&leaves, &locations))
+    }
+
+    /// A unit above `largest` that would be streamed stays on the first device, where it would run.
+    fn assign_keeping_room(
+        &self,
+        leaves: &[Item],
+        units: &[Unit],
+        assign: impl Assign,
+        largest: u64,
+    ) -> Result<Assignment> {
+        let budgets: Vec<u64> = self.budgets.iter().map(|&(_, bytes)| bytes).collect();
+        let mut taken = self.taken_by_host_leaves(leaves)?;
+        let mut sizes: Vec<u64> = units.iter().map(|unit| unit.bytes).collect();
+        let (mut kept, mut staying) = (0, Vec::new());
+        // Taking room pushes more out, which may call for more room. It only grows, so this ends.
+        loop {
+            let mut assignment = assign(&sizes, &budgets, &taken);
+            staying.iter().for_each(|&n: &usize| assignment[n] = Some(0));
+            if !self.disk && assignment.contains(&None) {
+                return Err(self.shortfall(leaves, units, room(&budgets, &taken)));
+            }
+            let Some(n) = self.streamed(&assignment).max_by_key(|&n| sizes[n]) else {
+                return Ok(assignment);
+            };
+            let needed = sizes[n].saturating_mul(self.streamed_layers);
+            let more = if sizes[n] > largest {
+                staying.push(n);
+                std::mem::take(&mut sizes[n])
+            } else if needed > kept {
+                needed - std::mem::replace(&mut kept, needed)
+            } else {
+                return Ok(assignment);
+            };
+            taken[0] = taken[0].saturating_add(more);
+            if taken[0] > budgets[0] {
+                bail!(
+                    OutOfMemory,
+                    "the budget of {} is {} short of room for {} streamed layers as large as {} ({})",
+                    self.budgets[0].0,
+                    Bytes(taken[0] - budgets[0]),
+                    self.streamed_layers,
+                    Quoted(units[n].name(leaves)),
+                    Bytes(units[n].bytes)
+                );
+            }
+            if staying.len() > STAYING {
+                bail!(OutOfMemory, "too many pieces are larger than a layer");
+            }
+        }
     }
 
     fn taken_by_host_leaves(&self, leaves: &[Item]) -> Result<Vec<u64>> {
@@ -184,16 +224,19 @@ impl Planner {
         self.budgets.iter().enumerate().map(taken).collect()
     }
 
-    fn is_streamed(&self, at: Option<usize>) -> bool {
+    /// The units that are on `disk`, or on a later budget in host memory.
+    fn streamed(&self, assignment: &Assignment) -> impl Iterator<Item = usize> {
         let kind = |at: usize| self.budgets[at].0.memory().device_type();
-        at.is_none_or(|at| at > 0 && matches!(kind(at), DeviceType::Cpu | DeviceType::Pinned))
+        let is_host = move |at| at > 0 && matches!(kind(at), DeviceType::Cpu | DeviceType::Pinned);
+        (0..assignment.len()).filter(move |&n| assignment[n].is_none_or(is_host))
     }
 
     fn shortfall(&self, leaves: &[Item], units: &[Unit], mut room: Vec<u64>) -> Error {
         let last = room.len() - 1;
         let had = std::mem::replace(&mut room[last], u64::MAX);
+        let sizes: Vec<u64> = units.iter().map(|unit| unit.bytes).collect();
         let on_last =
-            units.iter().zip(fill(units, &room)).filter(|(_, at)| at.is_none_or(|at| at == last));
+            units.iter().zip(fill(&sizes, &room)).filter(|(_, at)| at.is_none_or(|at| at == last));
         let short =
             on_last.map(|(unit, _)| unit.bytes).fold(0, u64::saturating_add).saturating_sub(had);
         let largest = units.iter().rev().max_by_key(|unit| unit.bytes);
@@ -215,14 +258,14 @@ fn room(budgets: &[u64], taken: &[u64]) -> Vec<u64> {
 }
 
 /// It never goes back to an earlier device, so activations cross each link once.
-fn fill(units: &[Unit], room: &[u64]) -> Assignment {
+fn fill(sizes: &[u64], room: &[u64]) -> Assignment {
     let (mut room, mut current) = (room.to_vec(), 0);
-    let place = |unit: &Unit| {
-        current = (current..room.len()).find(|&at| unit.bytes <= room[at])?;
-        room[current] -= unit.bytes;
+    let place = |&bytes: &u64| {
+        current = (current..room.len()).find(|&at| bytes <= room[at])?;
+        room[current] -= bytes;
         Some(current)
     };
-    units.iter().map(place).collect()
+    sizes.iter().map(place).collect()
 }
 
 /// The placement that gives each leaf its location with the fewest prefixes that do not overlap.
