@@ -64,6 +64,13 @@ fn an_edited_device_map_opens() -> Result<()> {
     refused(Placement::from_json(r#"{"": 0, "h.5": null}"#), Format, &["`h.5`"]);
     refused(Placement::from_json(r#"{"_orig_mod.h": "cuda0"}"#), Format, &["`_orig_mod.h`"]);
 
+    refused(
+        Placement::from_json(r#"{"a": 0, "a": "disk"}"#),
+        Format,
+        &["`a` on cuda:0 and on disk"],
+    );
+    refused(Placement::from_json(r#"{"a": "dsik"}"#), Format, &["`disk`", "dsik"]);
+
     let versioned = Placement::from_json(r#"{"_version": 1, "": "native:1"}"#)?;
     assert_eq!(layers(1).place(&versioned)?.devices()?, [device("native:1")]);
     Ok(())

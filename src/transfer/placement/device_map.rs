@@ -40,7 +40,7 @@ impl Placement {
             match serde_json::from_str(value.get())
                 .and_then(|value: Value| Location::deserialize(value))
             {
-                Ok(location) => placement.add(prefix, location, origin),
+                Ok(location) => placement.add_entry(prefix, location, origin)?,
                 Err(_) if is_note => {}
                 Err(_) if !is_scalar && !is_path => {
                     log::warn!("{} in the device map names no device", Quoted(&prefix));
@@ -49,6 +49,15 @@ impl Placement {
             }
         }
         Ok(placement)
+    }
+
+    fn add_entry(&mut self, prefix: String, location: Location, origin: Origin) -> Result<()> {
+        let earlier = self.by_prefix.get(&prefix).map(|&rule| self.rules[rule].location);
+        if let Some(earlier) = earlier.filter(|&at| at != location && origin != Origin::Note) {
+            bail!(Format, "the device map puts {} on {earlier} and on {location}", Quoted(&prefix));
+        }
+        self.add(prefix, location, origin);
+        Ok(())
     }
 }
 
@@ -62,7 +71,7 @@ impl<'de> Deserialize<'de> for Placement {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut placement = Self::new();
         for (prefix, location) in Entries::deserialize(deserializer)?.0 {
-            placement.add(prefix, location, Origin::DeviceMap);
+            placement.add_entry(prefix, location, Origin::DeviceMap).map_err(de::Error::custom)?;
         }
         Ok(placement)
     }
@@ -92,7 +101,7 @@ impl<'de> Deserialize<'de> for Location {
             Err(_) if text.trim().eq_ignore_ascii_case("disk") => Ok(Self::Disk),
             Err(_) => text.parse().map(Self::Device),
         };
-        location.map_err(de::Error::custom)
+        location.map_err(|error| de::Error::custom(format_args!("not `disk`, and {error}")))
     }
 }
 
