@@ -60,7 +60,9 @@ impl Prefetch {
             (read_deferred(layer, device, observer))
                 .and_then(|()| expect_filled(layer))
                 .and_then(|()| send(layer, device, observer))
-                .map_err(|error| error.context(format_args!("cannot fetch layer {index}")))
+                .map_err(|error| {
+                    error.context(format_args!("cannot fetch layer {index} of the stream"))
+                })
         })
     }
 

@@ -15,7 +15,10 @@ const INCREMENT: u64 = 32 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Destination {
     Stay,
+    /// A leaf that a load has left on `disk` stays there: a move would lose the way to its data.
     Device(Device),
+    /// Takes such a leaf too, which is then lazy.
+    OffDisk(Device),
     /// A lazy leaf is left in the checkpoint. A filled one stays.
     Disk,
 }
@@ -39,7 +42,8 @@ impl Destination {
     fn changes(self, leaf: &Leaf<'_>) -> bool {
         match self {
             Self::Stay => false,
-            Self::Device(to) => {
+            Self::Device(_) if leaf.is_offloaded() && leaf.deferred_read().is_some() => false,
+            Self::Device(to) | Self::OffDisk(to) => {
                 leaf.device() != to
                     || leaf.is_offloaded()
                     || leaf.grad().is_some_and(|grad| grad.device() != to)
@@ -140,7 +144,7 @@ impl Move {
         planned.has_ties = tree::plan(tree, |path, leaf| {
             let to = match route(path, &leaf)? {
                 destination if !destination.changes(&leaf) => return Ok(()),
-                Destination::Device(to) => Some(to),
+                Destination::Device(to) | Destination::OffDisk(to) => Some(to),
                 _ => None,
             };
             let buffers = [Some(&*leaf), leaf.grad()].map(|tensor| tensor?.to_copy(to?).cloned());

@@ -139,7 +139,8 @@ pub trait DeviceResident {
 
     /// Moves every leaf, with its gradient, to a device: `"@cupy:1"`, `"cuda"`, `"auto"`, `0`.
     ///
-    /// A lazy leaf only changes its device, and a `keep_on_host` leaf stays on the host.
+    /// A lazy leaf only changes its device, a `keep_on_host` leaf stays on the host, and one that a
+    /// load has left on `disk` stays there.
     /// [`ToDeviceVisitor`](crate::ToDeviceVisitor) is the same move with options.
     fn to_device(&mut self, spec: impl DeviceSpec) -> Result<&mut Self>
     where
@@ -193,7 +194,8 @@ pub trait DeviceResident {
 
     /// Moves each leaf to where a [`Placement`] says, in one move for all devices.
     ///
-    /// A lazy leaf on `disk` stays lazy, and a load passes over it. A filled one stays where it is.
+    /// A lazy leaf on `disk` stays lazy, and a load only notes where its data is, for
+    /// [`Prefetch::layers`](crate::Prefetch::layers). A filled one stays where it is.
     fn place(&mut self, placement: &Placement) -> Result<&mut Self>
     where
         Self: Sized,

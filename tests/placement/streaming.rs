@@ -32,6 +32,9 @@ fn stream_a_mixed_model(target: Device) -> Outcome {
         model.head.is_lazy() && model.h[5].on_device(target, |layer| layer.devices())??.is_empty()
     );
 
+    model.h[5].to_cpu()?.to_chx()?;
+    refused(model.h[5].copy_to(target)?.bias.to_bytes(), Unfilled, &["`Prefetch::layers`"]);
+
     let prefetch = Prefetch::new(target)?;
     for _pass in 0..2 {
         let mut seen = Vec::new();
@@ -50,6 +53,9 @@ fn stream_a_mixed_model(target: Device) -> Outcome {
     assert_eq!(prefetch.layers([&model.head])?.next().unwrap()?.to_bytes()?, [0]);
     assert!(model.h[5].weight.is_lazy() && model.h[1].device() == Device::CPU);
     assert_eq!(target.allocated_bytes(), 1024);
+
+    model.h[5].place(&Placement::new().assign("", target)?)?;
+    refused(model.h[5].bias.to_bytes(), Unfilled, &["load a checkpoint"]);
     target.set_memory_limit(None);
     Ok(())
 }

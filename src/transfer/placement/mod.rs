@@ -127,7 +127,7 @@ impl Placement {
         let (mut checked, mut filled, mut thins_slabs) = (HashSet::new(), 0, false);
         for item in leaves {
             let destination = self.destination(&item)?;
-            if let Destination::Device(device) = destination {
+            if let Destination::Device(device) | Destination::OffDisk(device) = destination {
                 if checked.insert(device) {
                     get_device(device)?;
                 }
@@ -161,10 +161,11 @@ impl Placement {
             // shows as a leaf that nothing covers, unless the entry was to override another.
             let overrides = prefixes(prefix).rev().skip(1).any(|p| self.by_prefix.contains_key(p));
             if *origin == Origin::Hand || overrides {
+                let hint = if prefix.contains('*') { "; a prefix is not a pattern" } else { "" };
+                let prefix = Quoted(prefix);
                 bail!(
                     Mismatch,
-                    "the placement's prefix {} matches nothing in the tree",
-                    Quoted(prefix)
+                    "the placement's prefix {prefix} matches nothing in the tree{hint}"
                 );
             }
             log::warn!("the placement's prefix {} matches no tensor", Quoted(prefix));
@@ -188,7 +189,10 @@ impl Placement {
             bail!(Mismatch, "{path} and {tie} are tied, but placed on {location} and {other}");
         }
         Ok(match location {
-            Location::Device(device) => Destination::of(&leaf, device),
+            Location::Device(device) => match Destination::of(&leaf, device) {
+                Destination::Device(device) => Destination::OffDisk(device),
+                kept_on_host => kept_on_host,
+            },
             Location::Disk if leaf.is_kept_on_host() => Destination::host(&leaf),
             Location::Disk => Destination::Disk,
         })
