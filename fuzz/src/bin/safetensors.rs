@@ -1,13 +1,32 @@
 //! A header, then a NUL and the data. The safetensors crate must read the same from the file.
 #![no_main]
 
+use std::fmt;
+
 use paramtree::{Checkpoint, DType};
 use paramtree_fuzz::{accepted, read};
 use safetensors::SafeTensors;
+use serde::Deserializer;
+use serde::de::{IgnoredAny, MapAccess, Visitor};
 
 /// Why we refuse a file that the crate takes: it lets the last of two keys win, knows nothing of
 /// our records, and has no limit on shapes.
 const STRICTER: [&str; 5] = ["duplicate", "newer paramtree", ": the value `", "axes", "too large"];
+
+struct CountKeys;
+
+impl<'de> Visitor<'de> for CountKeys {
+    type Value = usize;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<usize, A::Error> {
+        let entries = std::iter::from_fn(|| map.next_entry::<IgnoredAny, IgnoredAny>().transpose());
+        entries.map(|entry| entry.map(|_| 1)).sum()
+    }
+}
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut halves = input.splitn(2, |&byte| byte == 0);
@@ -17,9 +36,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     if let (Err(error), Ok(_)) = (&ours, &theirs) {
         // Serde also takes a list for a struct and a map for an enum, which the format does not.
+        // A key that stands twice can show as any fault in the offsets.
+        let keys = serde_json::Deserializer::from_slice(header).deserialize_map(CountKeys).ok();
         let is_canonical =
             serde_json::from_slice::<serde_json::Map<_, _>>(header).is_ok_and(|map| {
-                map.iter().all(|(key, info)| key == "__metadata__" || info["dtype"].is_string())
+                keys == Some(map.len())
+                    && map
+                        .iter()
+                        .all(|(key, info)| key == "__metadata__" || info["dtype"].is_string())
             });
         let message = error.to_string();
         assert!(!is_canonical || STRICTER.iter().any(|why| message.contains(why)), "{message}");
