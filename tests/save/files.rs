@@ -77,8 +77,10 @@ fn any_valid_file_name_works() -> Outcome {
         Model::at(1).save(path)?;
         assert_eq!(step_at(path), 1);
     }
-    assert_fails(Model::at(2).save(in_files(&not_utf8, 2)), ErrorKind::InvalidInput, "UTF-8");
     assert_eq!(listing(&folder).len(), 3);
+    Model::at(2).save(in_files(&not_utf8, 2))?;
+    assert_eq!(step_at(&not_utf8), 2);
+    assert_eq!(listing(&folder).len(), 5, "an index and two shards replace the one file");
     Ok(())
 }
 
