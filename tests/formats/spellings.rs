@@ -62,3 +62,22 @@ fn a_tensor_that_numpy_holds_is_reported_as_a_tensor() {
     let error = paramtree::convert(checkpoint, &folder).unwrap_err();
     assert!(error.to_string().contains("`w` cannot be read"), "{error}");
 }
+
+#[test]
+fn an_array_in_an_archive_needs_no_extension() {
+    let array = npy("|u1", "2,", &[3, 4]);
+    let file = zip(&[stored("a", &array), deflated("b", &array), stored("notes", b"hi")]);
+    let dict = read(file).unwrap();
+    assert_eq!(dict.keys().collect::<Vec<_>>(), ["a", "b"]);
+    assert_eq!(dict["b"].to_bytes().unwrap(), [3, 4]);
+}
+
+#[test]
+fn a_directory_may_start_at_the_offset_that_spells_the_end_signature() {
+    let array = stored("a.npy", &npy("|u1", "1,", &[9]));
+    let taken = 30 + array.name.len() + array.packed.len() + 30 + "pad".len();
+    let padding = vec![0; u32::from_le_bytes(*b"PK\x05\x06") as usize - taken];
+    let file = zip(&[array, stored("pad", &padding)]);
+    assert!(file.ends_with(b"PK\x05\x06\0\0"));
+    assert_eq!(read(file).unwrap()["a"].to_bytes().unwrap(), [9]);
+}

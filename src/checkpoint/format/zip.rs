@@ -19,6 +19,9 @@ const DEFLATE_RATIO: u64 = 1032;
 /// Room for the longest record that a directory can hold: three fields of up to 64 KiB.
 const RECORD_BYTES: usize = 4 << 16;
 
+/// Bytes of the end record that follow its signature, without the comment.
+const END_FIELDS: u64 = 18;
+
 /// One file in an archive.
 pub(super) struct Member {
     pub name: String,
@@ -28,7 +31,9 @@ pub(super) struct Member {
 /// Lists the files of an archive in its own order. They lie inside it and do not overlap.
 pub(super) fn members(input: &Input) -> Result<Vec<Member>> {
     let mut buffer = vec![0; RECORD_BYTES];
-    let located = ZipLocator::new().locate_in_reader(input, &mut buffer, input.len());
+    // The end record's own fields may spell its signature, so the search starts before them.
+    let end = input.len().saturating_sub(END_FIELDS);
+    let located = ZipLocator::new().locate_in_reader(input, &mut buffer, end);
     let archive = located.map_err(|(_, error)| damaged(error))?;
 
     let (mut members, mut listed) = (Vec::new(), 0_u64);

@@ -8,6 +8,7 @@ use self::descr::Descr;
 pub(crate) use self::descr::type_code;
 use self::header::Header;
 pub(super) use self::pickled::unpickle;
+use super::sniff::NPY_MAGIC;
 use super::zip::{Front, Member};
 use super::{Budget, Format, records};
 use crate::checkpoint::catalog::{Blob, Catalog, Entry, Skipped, View};
@@ -40,8 +41,19 @@ pub(super) fn read_npy(input: &Input, budget: &Budget) -> Result<Catalog> {
 }
 
 pub(super) fn read_npz(input: &Input, members: Vec<Member>, budget: &Budget) -> Result<Catalog> {
+    // NumPy goes by the content, and some writers leave the extension out.
+    let has_magic = |blob| {
+        let mut front = Front::new(input, blob, budget);
+        front.first(NPY_MAGIC.len() as u64).is_ok_and(|first| first == NPY_MAGIC)
+    };
+    let mut are_arrays = Vec::with_capacity(members.len());
+    for Member { name, blob } in &members {
+        // macOS adds such a member to an archive for each file.
+        are_arrays
+            .push(!name.starts_with("__MACOSX/") && (name.ends_with(".npy") || has_magic(blob)));
+    }
     if let Some(first) = members.first()
-        && !members.iter().any(|member| member.name.ends_with(".npy"))
+        && !are_arrays.contains(&true)
     {
         bail!(
             Format,
@@ -51,13 +63,12 @@ pub(super) fn read_npz(input: &Input, members: Vec<Member>, budget: &Budget) -> 
         );
     }
     let mut catalog = Catalog::new(Format::Npz);
-    for Member { name, blob } in members {
-        // The second kind is what macOS adds to an archive for each file.
-        let Some(stem) = name.strip_suffix(".npy").filter(|_| !name.starts_with("__MACOSX/"))
-        else {
+    for (Member { name, blob }, is_array) in members.into_iter().zip(are_arrays) {
+        if !is_array {
             catalog.skipped.push(Skipped { key: name, kind: "file".into(), is_tensor: false });
             continue;
-        };
+        }
+        let stem = name.strip_suffix(".npy").unwrap_or(&name);
         let array = read_array(input, &blob, budget).map_err(|error| error.at(&name))?;
         let key = if records::is_record(stem) { stem.into() } else { stem.replace('/', ".") };
         list(&mut catalog, key, array, blob);
