@@ -2,7 +2,7 @@
 
 use paramtree::{AnyTensor, Checkpoint, ErrorKind, Result, Source, StateDict};
 
-/// Larger contents are only listed. The limits allow half a gigabyte, which would stall the fuzzer.
+/// Larger contents are only listed. The limits allow a gigabyte, which would stall the fuzzer.
 const READ_BYTES: usize = 64 << 10;
 
 /// Opens a file in memory, and [reads](read) it.

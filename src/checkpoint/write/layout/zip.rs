@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use rawzip::extra_fields::ExtraFieldId;
 use rawzip::path::{EntryPath, ZipFilePath};
+use rawzip::time::UtcDateTime;
 use rawzip::{DataDescriptorOutput, Header, ZipArchiveWriter};
 
 use super::ALIGNMENT;
@@ -44,6 +45,8 @@ pub(super) fn write(members: &[Member], feed: &mut Feed<'_>, out: &mut impl Writ
     const FIELD: usize = 4;
     /// Two sizes, which are still unknown. The field says that they take 8 bytes after the data.
     const ZIP64: [u8; 16] = [0; 16];
+    /// The first date that zip can hold, in 1980. A fixed one makes saves repeat bit for bit.
+    const EPOCH: i64 = 315_532_800;
 
     let mut archive = ZipArchiveWriter::builder().with_capacity(members.len()).build(out);
     for member in members {
@@ -53,7 +56,7 @@ pub(super) fn write(members: &[Member], feed: &mut Feed<'_>, out: &mut impl Writ
             HEADER + member.name.len() + FIELD + usize::from(is_large) * (FIELD + ZIP64.len());
         let start = archive.stream_offset() + header as u64;
         let padding = (start.next_multiple_of(ALIGNMENT as u64) - start) as usize;
-        let mut file = archive.new_file(member.path());
+        let mut file = archive.new_file(member.path()).last_modified(UtcDateTime::from_unix(EPOCH));
         if is_large {
             file = file.extra_field(ExtraFieldId::ZIP64, &ZIP64, Header::LOCAL).map_err(failed)?;
         }
