@@ -13,6 +13,10 @@ pub(crate) const NPY_HEADER_BYTES: u64 = 1 << 20;
 /// Tensors in one checkpoint.
 pub(crate) const TENSORS: usize = 2_000_000;
 
+/// Parts between the dots of one key. A placement looks up each of a key's prefixes, so its work
+/// is this many times the keys' length at most.
+pub(crate) const KEY_PARTS: usize = 256;
+
 /// Levels of containers inside one another, in a pickle or a persistent value.
 pub(crate) const NESTING: usize = 100;
 

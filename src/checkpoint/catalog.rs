@@ -126,9 +126,9 @@ impl Catalog {
     }
 
     fn check_keys(&self) -> Result<()> {
-        let mut seen = HashSet::with_capacity(self.entries.len() + self.values.len());
-        let tensors = self.entries.iter().map(|entry| &entry.key);
-        match tensors.chain(self.values.iter().map(|(key, _)| key)).find(|key| !seen.insert(*key)) {
+        let tensors = self.entries.iter().map(|entry| &*entry.key);
+        let keys = tensors.chain(self.values.iter().map(|(key, _)| &**key));
+        match repeated_key(keys, self.entries.len() + self.values.len())? {
             Some(key) => bail!(Format, "duplicate key: two items are both named {}", Quoted(key)),
             None => Ok(()),
         }
@@ -198,6 +198,24 @@ impl View {
         };
         self.offset.saturating_add(span)
     }
+}
+
+/// The first of `count` keys that comes twice. One with too many parts is an error.
+pub(super) fn repeated_key<'a>(
+    keys: impl Iterator<Item = &'a str>,
+    count: usize,
+) -> Result<Option<&'a str>> {
+    const LIMIT: usize = limits::KEY_PARTS;
+    let mut seen = HashSet::with_capacity(count);
+    for key in keys {
+        if key.len() >= LIMIT && key.split('.').nth(LIMIT).is_some() {
+            bail!(Limit, "the key {} has more than the limit of {LIMIT} parts", Quoted(key));
+        }
+        if !seen.insert(key) {
+            return Ok(Some(key));
+        }
+    }
+    Ok(None)
 }
 
 /// Follows a dotted path into a container. A map's own keys may hold dots.

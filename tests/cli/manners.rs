@@ -100,9 +100,9 @@ fn an_unreadable_key_is_mentioned_once_unless_it_was_left_out() {
 }
 
 #[test]
-fn a_key_of_any_depth_is_shown() {
+fn the_deepest_key_is_shown() {
     let (desk, mut dict) = (Desk::new(), transformer());
-    dict.tie(vec!["a"; 100_000].join("."), "wte.weight").unwrap();
+    dict.tie(["a"; 256].join("."), "wte.weight").unwrap();
     desk.save("m", &dict);
     assert_fits(&desk.ok(&["inspect", "m"]));
     desk.ok(&["derive", "m"]);

@@ -3,7 +3,7 @@
 use std::fs;
 
 use paramtree::ErrorKind::{self, Format, Limit};
-use paramtree::{Checkpoint, DeviceResident, StateDict};
+use paramtree::{Checkpoint, Device, DeviceResident, Placement, StateDict};
 
 use crate::build::*;
 use crate::capped::capped;
@@ -66,6 +66,19 @@ fn deep_nesting_is_a_limit_and_not_a_stack_overflow() {
         assert_refused(torch(&lists), Limit, "nested", 64);
         let keys = [b"}".repeat(100_000), b"Ns".repeat(99_999)].concat();
         assert_refused(torch(&keys), Limit, "nested", 64);
+    });
+}
+
+#[test]
+fn the_deepest_key_can_be_planned_and_a_deeper_one_is_a_limit() {
+    capped(|| {
+        let file = |key: String| torch(&dict([(string(&key), tensor("0", 0, &[], &[]))]));
+        assert_refused(file(".".repeat(256)), Limit, "256 parts", 1);
+        assert_refused(file("a.".repeat(500_000)), Limit, "256 parts", 16);
+
+        let mut deepest = read(file(vec!["a".repeat(100); 256].join("."))).unwrap();
+        let placement = Placement::fit(&deepest, &[(Device::CPU, 256)]).unwrap();
+        assert_eq!(deepest.place(&placement).unwrap().len(), 1);
     });
 }
 

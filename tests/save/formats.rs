@@ -231,6 +231,7 @@ fn what_a_format_cannot_hold_is_refused_before_anything_is_touched() -> Outcome 
     let reserved = BTreeMap::from([("embed", embed), ("format", head)]);
     assert_fails(reserved.save(to(safetensors)), InvalidInput, "`format` is tied");
     assert_fails(keyed(&["paramtree.version"]).save(to(pt)), InvalidInput, "reserved");
+    assert_fails(keyed(&[&"a.".repeat(256)]).save(to(pt)), ErrorKind::Limit, "256 parts");
     assert_fails(keyed(&["a/b"]).save(to(npz)), InvalidInput, "`a/b`");
     assert_fails(keyed(&["a\0b"]).save(to(npz)), InvalidInput, "zip");
     assert_fails(keyed(&["w"]).save(to(npz).dtype(DType::BF16)), Format, "`w`: NumPy has no bf16");

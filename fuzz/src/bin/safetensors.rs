@@ -10,8 +10,9 @@ use serde::Deserializer;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 
 /// Why we refuse a file that the crate takes: it lets the last of two keys win, knows nothing of
-/// our records, and has no limit on shapes.
-const STRICTER: [&str; 5] = ["duplicate", "newer paramtree", ": the value `", "axes", "too large"];
+/// our records, and has no limit on shapes or keys.
+const STRICTER: [&str; 6] =
+    ["duplicate", "newer paramtree", ": the value `", "axes", "too large", "parts"];
 
 struct CountKeys;
 

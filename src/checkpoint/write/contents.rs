@@ -1,8 +1,9 @@
 //! What is to be written, in terms that fit both a tree and another checkpoint.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
+use crate::checkpoint::catalog::repeated_key;
 use crate::checkpoint::plain::Plain;
 use crate::error::{Quoted, Result, bail, err};
 use crate::limits;
@@ -71,15 +72,9 @@ impl Contents<'_> {
                 .filter(|&total| i64::try_from(total).is_ok())
                 .ok_or_else(|| err!(Limit, "the tensors are too large for any file"))?;
         }
-        let mut seen = HashSet::with_capacity(keys + self.values.len());
         let values = self.values.iter().map(|&(key, _)| key);
-        match self
-            .tensors
-            .iter()
-            .flat_map(Stored::keys)
-            .chain(values)
-            .find(|key| !seen.insert(*key))
-        {
+        let all = self.tensors.iter().flat_map(Stored::keys).chain(values);
+        match repeated_key(all, keys + self.values.len())? {
             Some(key) => bail!(InvalidInput, "the key {} is used twice", Quoted(key)),
             None => Ok(()),
         }
