@@ -136,6 +136,7 @@ pages! {
     CliPage "../docs/cli.md"
     CudaPage "../docs/cuda.md"
     DevicesPage "../docs/devices.md"
+    FormatsPage "../docs/formats.md"
     #[cfg(feature = "dlpack")]
     InteropPage "../docs/interop.md"
     LargeModelsPage "../docs/large-models.md"

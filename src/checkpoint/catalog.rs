@@ -24,6 +24,8 @@ pub(crate) struct Catalog {
     pub entries: Vec<Entry>,
     /// What is not a tensor, sorted by key. A container with no tensor in it is one value.
     pub values: Vec<(String, Plain)>,
+    /// The plain settings of the tree that was saved, by path.
+    pub settings: BTreeMap<String, Plain>,
     /// The user's metadata, without aliases and our own records.
     pub metadata: BTreeMap<String, String>,
     pub skipped: Vec<Skipped>,
@@ -82,6 +84,7 @@ impl Catalog {
             blobs: Vec::new(),
             entries: Vec::new(),
             values: Vec::new(),
+            settings: BTreeMap::new(),
             metadata: BTreeMap::new(),
             skipped: Vec::new(),
         }

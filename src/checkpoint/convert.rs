@@ -9,6 +9,7 @@ use super::write::{self, Contents, Span, Stored};
 use super::{Load, Save};
 use crate::error::{Quoted, Result, bail};
 use crate::memory::Observer;
+use crate::tree::Role;
 
 /// Copies a checkpoint of any format into one that can be saved, with its ties, plain values and
 /// metadata.
@@ -64,6 +65,7 @@ fn contents<'a>(listing: &Listing<'a>) -> Contents<'a> {
         aliases: Vec::new(),
         dtype: job.dtype,
         shape: job.recipe.shape(),
+        role: Role::Buffer,
     };
     let mut tensors: Vec<_> = listing.jobs.iter().map(stored).collect();
     for (key, job) in listing.keys().filter(|&(key, job)| key != listing.jobs[job].key) {

@@ -9,6 +9,7 @@ mod load;
 mod plain;
 mod read;
 mod save;
+mod snapshot;
 mod state_dict;
 mod sys;
 mod write;

@@ -1,16 +1,16 @@
-//! Saving a tree: the options, and the snapshot that is written.
+//! Saving a tree: the options, and saves in the background.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 
-use super::plain::Plain;
-use super::write::{self, Contents, Options, Source, Span, Stored};
+use super::snapshot::Snapshot;
+use super::write::{self, Contents, Options, Source};
 use crate::error::{Error, Result};
-use crate::memory::{self, Buffer, Observer, Piece, Progress};
-use crate::tensor::{DType, normalise_bools};
-use crate::tree::{DeviceResident, Inventory, saved_keys};
+use crate::memory::{Observer, Progress};
+use crate::tensor::DType;
+use crate::tree::DeviceResident;
 
 /// Where and how to save. A path alone converts into one with the defaults.
 ///
@@ -196,61 +196,4 @@ pub(crate) fn save_in_background(
     save.path = std::path::absolute(&save.path).map_err(|error| save.blame(error.into()))?;
     let thread = thread::Builder::new().name("paramtree-save".into());
     Ok(SaveHandle(Some(thread.spawn(move || snapshot.write(&save))?)))
-}
-
-/// A tree at one moment. It shares the tensors' memory, and whoever writes to one next copies it.
-struct Snapshot(Inventory<Plain>);
-
-impl Snapshot {
-    fn take(tree: &(impl DeviceResident + ?Sized)) -> Result<Self> {
-        let mut inventory = Inventory::take(tree, |_, value| Plain::from_serialize(&value))?;
-        inventory.leaves.retain(|leaf| saved_keys(&leaf.names).next().is_some());
-        for leaf in &mut inventory.leaves {
-            // Holding a gradient would make the next backward pass copy it.
-            leaf.grad = None;
-            let key = saved_keys(&leaf.names).next().unwrap_or_default();
-            leaf.tensor.buffer().map_err(|error| error.at(key))?;
-        }
-        Ok(Self(inventory))
-    }
-
-    fn write(&self, save: &Save) -> Result<()> {
-        let Inventory { leaves, values, .. } = &self.0;
-        let tensors = leaves.iter().map(|leaf| {
-            let mut keys = saved_keys(&leaf.names);
-            let key = keys.next().unwrap_or_default();
-            let (dtype, shape) = (leaf.tensor.dtype(), leaf.tensor.shape());
-            Stored { key, aliases: keys.collect(), dtype, shape }
-        });
-        let values =
-            values.iter().flat_map(|(names, value)| saved_keys(names).map(move |k| (k, value)));
-        let contents = Contents {
-            tensors: tensors.collect(),
-            values: values.collect(),
-            metadata: BTreeMap::new(),
-        };
-        let buffers = leaves.iter().map(|leaf| Ok((leaf.tensor.buffer()?, leaf.tensor.dtype())));
-        save.write(contents, &mut Buffers(buffers.collect::<Result<_>>()?))
-    }
-}
-
-struct Buffers<'a>(Vec<(&'a Buffer, DType)>);
-
-impl Source for Buffers<'_> {
-    fn host(&self, tensor: usize) -> Option<&[u8]> {
-        self.0[tensor].0.host()
-    }
-
-    fn read(&mut self, spans: &[Span], out: &mut [u8]) -> Result<()> {
-        let (mut parts, mut at) = (Vec::with_capacity(spans.len()), 0);
-        for &Span { tensor, offset, len } in spans {
-            parts.push((self.0[tensor].0, Piece { item: tensor, offset, at, len }));
-            at += len;
-        }
-        memory::gather(&parts, out)?;
-        for (_, piece) in parts.iter().filter(|(_, piece)| self.0[piece.item].1 == DType::Bool) {
-            normalise_bools(&mut out[piece.at..][..piece.len]);
-        }
-        Ok(())
-    }
 }

@@ -8,6 +8,7 @@ use crate::checkpoint::plain::Plain;
 use crate::error::{Quoted, Result, bail, err};
 use crate::limits;
 use crate::tensor::{DType, byte_len};
+use crate::tree::Role;
 
 /// Everything in a checkpoint but its tensors' bytes, which a [`Source`] supplies.
 #[derive(Debug, Default)]
@@ -26,6 +27,8 @@ pub(crate) struct Stored<'a> {
     pub aliases: Vec<&'a str>,
     pub dtype: DType,
     pub shape: &'a [usize],
+    /// Only a tree knows its parameters: every tensor of a file is a buffer here.
+    pub role: Role,
 }
 
 /// Bytes `offset..offset + len` of `Contents::tensors[tensor]`, dense, in C order and little

@@ -1,0 +1,68 @@
+//! What a save writes of a tree.
+
+use std::collections::BTreeMap;
+
+use super::Save;
+use super::plain::Plain;
+use super::write::{Contents, Source, Span, Stored};
+use crate::error::Result;
+use crate::memory::{self, Buffer, Piece};
+use crate::tensor::{DType, normalise_bools};
+use crate::tree::{DeviceResident, Inventory, saved_keys};
+
+/// A tree at one moment. It shares the tensors' memory, and whoever writes to one next copies it.
+pub(super) struct Snapshot(Inventory<Plain>);
+
+impl Snapshot {
+    pub fn take(tree: &(impl DeviceResident + ?Sized)) -> Result<Self> {
+        let mut inventory = Inventory::take(tree, |_, value| Plain::from_serialize(&value))?;
+        inventory.leaves.retain(|leaf| saved_keys(&leaf.names).next().is_some());
+        for leaf in &mut inventory.leaves {
+            // Holding a gradient would make the next backward pass copy it.
+            leaf.grad = None;
+            let key = saved_keys(&leaf.names).next().unwrap_or_default();
+            leaf.tensor.buffer().map_err(|error| error.at(key))?;
+        }
+        Ok(Self(inventory))
+    }
+
+    pub fn write(&self, save: &Save) -> Result<()> {
+        let Inventory { leaves, values, .. } = &self.0;
+        let tensors = leaves.iter().map(|leaf| {
+            let mut keys = saved_keys(&leaf.names);
+            let key = keys.next().unwrap_or_default();
+            let (dtype, shape) = (leaf.tensor.dtype(), leaf.tensor.shape());
+            Stored { key, aliases: keys.collect(), dtype, shape, role: leaf.as_leaf().role() }
+        });
+        let values =
+            values.iter().flat_map(|(names, value)| saved_keys(names).map(move |k| (k, value)));
+        let contents = Contents {
+            tensors: tensors.collect(),
+            values: values.collect(),
+            metadata: BTreeMap::new(),
+        };
+        let buffers = leaves.iter().map(|leaf| Ok((leaf.tensor.buffer()?, leaf.tensor.dtype())));
+        save.write(contents, &mut Buffers(buffers.collect::<Result<_>>()?))
+    }
+}
+
+struct Buffers<'a>(Vec<(&'a Buffer, DType)>);
+
+impl Source for Buffers<'_> {
+    fn host(&self, tensor: usize) -> Option<&[u8]> {
+        self.0[tensor].0.host()
+    }
+
+    fn read(&mut self, spans: &[Span], out: &mut [u8]) -> Result<()> {
+        let (mut parts, mut at) = (Vec::with_capacity(spans.len()), 0);
+        for &Span { tensor, offset, len } in spans {
+            parts.push((self.0[tensor].0, Piece { item: tensor, offset, at, len }));
+            at += len;
+        }
+        memory::gather(&parts, out)?;
+        for (_, piece) in parts.iter().filter(|(_, piece)| self.0[piece.item].1 == DType::Bool) {
+            normalise_bools(&mut out[piece.at..][..piece.len]);
+        }
+        Ok(())
+    }
+}
