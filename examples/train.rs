@@ -66,9 +66,9 @@ impl Adam {
     const BETAS: (f32, f32) = (0.9, 0.999);
 
     fn new(model: &Net) -> Result<Self> {
-        let mut zeros = model.clone();
+        let mut zeros = model.deep_clone()?;
         zeros.for_each_leaf_mut(|_, mut leaf| leaf.view_mut().map(|mut view| view.fill(0_f32)))?;
-        Ok(Self { mean: zeros.clone(), variance: zeros, step: 0 })
+        Ok(Self { mean: zeros.deep_clone()?, variance: zeros, step: 0 })
     }
 
     fn update(&mut self, model: &mut Net) -> Result<()> {
@@ -125,7 +125,7 @@ impl Trainer {
         let mut data = Random(7);
         let hidden = Linear::new(INPUTS, HIDDEN, &mut data);
         let model = Net { hidden, output: Linear::new(HIDDEN, 1, &mut data) };
-        Ok(Self { average: model.clone(), adam: Adam::new(&model)?, model, data })
+        Ok(Self { average: model.deep_clone()?, adam: Adam::new(&model)?, model, data })
     }
 
     fn train_to(&mut self, step: u32) -> Result<()> {

@@ -42,7 +42,7 @@ pub use memory::{
 
 pub use tensor::{AnyTensor, DType, Element, Param, Tensor};
 
-/// A field that holds tensors is walked, a plain setting is passed over, and any other field must
+/// A field that holds tensors is walked, a plain setting needs no word, and any other field must
 /// say `skip` or `persistent`. So no data can be left behind by a move or a save.
 ///
 /// ```
@@ -73,7 +73,8 @@ pub use tensor::{AnyTensor, DType, Element, Param, Tensor};
 /// ```
 ///
 /// A plain setting is written as a primitive, `&str`, `String`, [`Device`] or [`DType`], or as an
-/// `Option` of one. It is neither moved nor saved.
+/// `Option` of one. A load never changes it. A number or a `bool` is saved, and a load that finds
+/// another value fails.
 ///
 /// | On a field | Effect |
 /// |---|---|
@@ -83,9 +84,11 @@ pub use tensor::{AnyTensor, DType, Element, Param, Tensor};
 /// | `persistent` | Any owned serde value, saved and loaded with the tensors. |
 /// | `transient` | It is moved, but not saved or loaded: a cache, a mask. |
 /// | `keep_on_host` | It stays on the host when the tree moves. |
+/// | `shared` | It holds a [`Shared`] on purpose, though the type is `Clone` or `Deserialize`. |
 ///
 /// | On the type | Effect |
 /// |---|---|
+/// | `tie("alias", "path")` | The leaf or subtree at `path` is saved and loaded as `alias` too, unless the tree has a leaf of its own there. |
 /// | `unsplit` | A [`Placement`] keeps it on one device. |
 /// | `crate = "path"` | Where this crate is, if not at `::paramtree`. |
 /// | `bound = "T: Trait"` | Replaces the inferred bounds. Generic types that hold each other need it. |

@@ -16,10 +16,12 @@ const FIELD_OPTIONS: &[Spelling] = &[
     ("persistent", "persistent"),
     ("transient", "transient"),
     ("keep_on_host", "keep_on_host"),
+    ("shared", "shared"),
 ];
 
 const TYPE_OPTIONS: &[Spelling] = &[
     ("unsplit", "unsplit"),
+    ("tie", "tie(\"alias\", \"path\")"),
     ("crate", "crate = \"path::to::paramtree\""),
     ("bound", "bound = \"T: DeviceResident\""),
 ];
@@ -33,19 +35,21 @@ pub(crate) struct FieldOptions {
     pub persistent: Option<Ident>,
     pub transient: Option<Ident>,
     pub keep_on_host: Option<Ident>,
+    pub shared: Option<Ident>,
 }
 
 impl FieldOptions {
     pub(crate) fn parse(attributes: &[Attribute], mistakes: &mut Mistakes) -> Self {
         let mut options = Self::default();
-        for Entry { name, text, .. } in entries(attributes, Site::Field, mistakes) {
+        for Entry { name, mut texts, .. } in entries(attributes, Site::Field, mistakes) {
             match name.to_string().as_str() {
                 "skip" => options.skip = Some(name),
-                "rename" => options.rename = text.map(|text| (name, text)),
+                "rename" => options.rename = texts.pop().map(|text| (name, text)),
                 "flatten" => options.flatten = Some(name),
                 "persistent" => options.persistent = Some(name),
                 "transient" => options.transient = Some(name),
                 "keep_on_host" => options.keep_on_host = Some(name),
+                "shared" => options.shared = Some(name),
                 other => unreachable!("`{other}` is not in FIELD_OPTIONS"),
             }
         }
@@ -53,9 +57,16 @@ impl FieldOptions {
     }
 }
 
+/// `alias` is another name for what is at `path`.
+pub(crate) struct Tie {
+    pub alias: LitStr,
+    pub path: LitStr,
+}
+
 /// The options of the struct or enum itself.
 pub(crate) struct TypeOptions {
     pub unsplit: bool,
+    pub ties: Vec<Tie>,
     /// Where `paramtree` is found.
     pub library: Path,
     /// Replaces the inferred bounds.
@@ -65,10 +76,14 @@ pub(crate) struct TypeOptions {
 impl TypeOptions {
     pub(crate) fn parse(attributes: &[Attribute], mistakes: &mut Mistakes) -> Self {
         let library = syn::parse_quote!(::paramtree);
-        let mut options = Self { unsplit: false, library, bound: None };
+        let mut options = Self { unsplit: false, ties: Vec::new(), library, bound: None };
         for entry in entries(attributes, Site::Type, mistakes) {
             match entry.name.to_string().as_str() {
                 "unsplit" => options.unsplit = true,
+                "tie" => {
+                    let (alias, path) = (entry.texts[0].clone(), entry.texts[1].clone());
+                    options.ties.push(Tie { alias, path });
+                }
                 "crate" => {
                     let library = entry.code(Path::parse_mod_style, mistakes);
                     options.library = library.unwrap_or(options.library);
@@ -126,10 +141,10 @@ impl Site {
     }
 }
 
-/// A known option that has a string if, and only if, it takes one.
+/// A known option, with as many strings as it takes.
 struct Entry {
     name: Ident,
-    text: Option<LitStr>,
+    texts: Vec<LitStr>,
     usage: &'static str,
 }
 
@@ -139,19 +154,25 @@ impl Entry {
             return Err(format!("unknown option: write one of {}", site.choices()));
         };
         let usage = site.find(name).ok_or_else(|| site.why_not(name))?;
-        let text = match (meta, usage.contains('=')) {
-            (Meta::Path(_), false) => None,
-            (_, false) => return Err(format!("`{name}` takes no value: write `{usage}` alone")),
-            (_, true) => {
-                Some(string(meta).ok_or(format!("`{name}` needs a string: write `{usage}`"))?)
-            }
+        let texts = if usage.contains('(') {
+            pair(meta).ok_or(format!("`{name}` needs two strings: write `{usage}`"))?
+        } else if usage.contains('=') {
+            vec![string(meta).ok_or(format!("`{name}` needs a string: write `{usage}`"))?]
+        } else if let Meta::Path(_) = meta {
+            Vec::new()
+        } else {
+            return Err(format!("`{name}` takes no value: write `{usage}` alone"));
         };
-        Ok(Self { name: name.clone(), text, usage })
+        Ok(Self { name: name.clone(), texts, usage })
+    }
+
+    fn repeats(&self, earlier: &Self) -> bool {
+        self.name == earlier.name && self.name != "tie"
     }
 
     /// Parses the string as Rust.
     fn code<P: Parser>(&self, parser: P, mistakes: &mut Mistakes) -> Option<P::Output> {
-        let text = self.text.as_ref()?;
+        let text = self.texts.first()?;
         let report = |_: &syn::Error| {
             mistakes.add(text, format!("this does not parse: write it like `{}`", self.usage));
         };
@@ -166,11 +187,17 @@ fn string(meta: &Meta) -> Option<LitStr> {
     }
 }
 
+fn pair(meta: &Meta) -> Option<Vec<LitStr>> {
+    let parser = Punctuated::<LitStr, Token![,]>::parse_terminated;
+    let texts = meta.require_list().ok()?.parse_args_with(parser).ok()?;
+    (texts.len() == 2).then(|| texts.into_iter().collect())
+}
+
 fn ours(attributes: &[Attribute]) -> impl Iterator<Item = &Attribute> {
     attributes.iter().filter(|attribute| attribute.path().is_ident("resident"))
 }
 
-/// The well-formed options among `attributes`, each once.
+/// The well-formed options among `attributes`. Only `tie` may come twice.
 fn entries(attributes: &[Attribute], site: Site, mistakes: &mut Mistakes) -> Vec<Entry> {
     let mut entries = Vec::<Entry>::new();
     for attribute in ours(attributes) {
@@ -182,7 +209,7 @@ fn entries(attributes: &[Attribute], site: Site, mistakes: &mut Mistakes) -> Vec
         };
         for meta in &list {
             match Entry::new(meta, site) {
-                Ok(entry) if entries.iter().any(|earlier| earlier.name == entry.name) => {
+                Ok(entry) if entries.iter().any(|earlier| entry.repeats(earlier)) => {
                     mistakes.add(meta, format!("`{}` is given twice: remove one", entry.name));
                 }
                 Ok(entry) => entries.push(entry),

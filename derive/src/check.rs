@@ -16,16 +16,18 @@ pub(crate) fn tree(tree: &Tree<'_>, mistakes: &mut Mistakes) {
     for variant in &tree.variants {
         paths_differ(variant, mistakes);
     }
+    ties_lead_somewhere(tree, mistakes);
 }
 
 fn options_suit_the_role(field: &Field<'_>, mistakes: &mut Mistakes) {
-    let FieldOptions { rename, flatten, persistent, transient, keep_on_host, .. } = &field.options;
+    let FieldOptions { rename, flatten, persistent, transient, keep_on_host, shared, .. } =
+        &field.options;
     let rename = rename.as_ref().map(|(option, _)| option);
     let for_tensors = [flatten, transient, keep_on_host].into_iter().flatten();
     match field.role {
         Role::Resident => {}
         Role::Skipped => {
-            for option in for_tensors.chain(rename).chain(persistent) {
+            for option in for_tensors.chain(rename).chain(persistent).chain(shared) {
                 let why = "a skipped field is never walked";
                 mistakes
                     .add(option, format!("`{option}` contradicts `skip`, as {why}: remove one"));
@@ -39,8 +41,8 @@ fn options_suit_the_role(field: &Field<'_>, mistakes: &mut Mistakes) {
             }
         }
         Role::Setting(_) => {
-            let why = "does nothing on a plain setting, which is neither moved nor saved";
-            for option in for_tensors {
+            let why = "does nothing on a plain setting, which is neither moved nor loaded";
+            for option in for_tensors.chain(shared) {
                 mistakes.add(option, format!("`{option}` {why}: remove it"));
             }
             if let Some(option) = rename {
@@ -76,5 +78,24 @@ fn paths_differ(variant: &Variant<'_>, mistakes: &mut Mistakes) {
         };
         let cure = "give one of them another with `#[resident(rename = \"..\")]`";
         mistakes.add(place, format!("two fields have the path `{path}`: {cure}"));
+    }
+}
+
+/// The rest of each path is checked at run time.
+fn ties_lead_somewhere(tree: &Tree<'_>, mistakes: &mut Mistakes) {
+    let ties = &tree.options.ties;
+    let usable = tree.variants.iter().flat_map(|variant| variant.ties(ties));
+    let usable: HashSet<_> = usable.map(|tie| tie.path.value()).collect();
+    let mut aliases = HashSet::new();
+    for tie in ties {
+        let (alias, path) = (tie.alias.value(), tie.path.value());
+        if alias == path {
+            mistakes.add(&tie.alias, "a path cannot be tied to itself: name the other one first");
+        } else if !usable.contains(&path) {
+            let cure = "write the alias first, and then the path that owns the data";
+            mistakes.add(&tie.path, format!("no field leads to `{path}`: {cure}"));
+        } else if !aliases.insert(alias.clone()) {
+            mistakes.add(&tie.alias, format!("`{alias}` is tied twice: remove one"));
+        }
     }
 }

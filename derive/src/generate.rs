@@ -7,15 +7,17 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::{Data, Generics, Path};
 
+use crate::attr::Tie;
 use crate::parse::{Field, Role, Segment, Tree, Variant};
 use crate::syntax::mentions;
+use crate::{copies, setting};
 
 pub(crate) fn implementation(tree: &Tree<'_>, generics: &Generics) -> TokenStream {
     let name = &tree.input.ident;
     let library = &tree.options.library;
     let (impl_generics, type_generics, where_clause) = generics.split_for_impl();
     let walker = local("walker");
-    let assertions = tree.fields().filter_map(|field| assert_setting(field, library));
+    let check = copies::check(tree, generics);
     let walk = body(tree, Access::Read);
     let walk_mut = body(tree, Access::Write);
     // Not always: a crate that forbids the lint would refuse the attribute.
@@ -27,7 +29,6 @@ pub(crate) fn implementation(tree: &Tree<'_>, generics: &Generics) -> TokenStrea
         #allow
         impl #impl_generics #library::DeviceResident for #name #type_generics #where_clause {
             fn walk(&self, #walker: &mut #library::Walker<'_>) -> #library::Result<()> {
-                #(#assertions)*
                 #walk
             }
 
@@ -35,11 +36,15 @@ pub(crate) fn implementation(tree: &Tree<'_>, generics: &Generics) -> TokenStrea
                 #walk_mut
             }
         }
+
+        #[automatically_derived]
+        #allow
+        #check
     }
 }
 
 /// Which of the two methods is being written.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Access {
     Read,
     Write,
@@ -49,14 +54,8 @@ fn local(name: &str) -> Ident {
     format_ident!("__{name}", span = Span::mixed_site())
 }
 
-fn assert_setting(field: &Field<'_>, library: &Path) -> Option<TokenStream> {
-    let Role::Setting(claimed) = &field.role else { return None };
-    let written = &field.syntax.ty;
-    Some(quote!(<#written as #library::__private::Setting<#claimed>>::confirm();))
-}
-
 fn body(tree: &Tree<'_>, access: Access) -> TokenStream {
-    let arms = tree.variants.iter().map(|variant| arm(variant, &tree.options.library, access));
+    let arms = tree.variants.iter().map(|variant| arm(tree, variant, access));
     let walk = match tree.input.data {
         // Already reported.
         Data::Union(_) => quote!(::core::result::Result::Ok(())),
@@ -66,19 +65,47 @@ fn body(tree: &Tree<'_>, access: Access) -> TokenStream {
     if tree.options.unsplit { within(&quote!(unsplit), &walk) } else { walk }
 }
 
-fn arm(variant: &Variant<'_>, library: &Path, access: Access) -> TokenStream {
-    let path = &variant.path;
-    let fields: Vec<_> = variant.fields.iter().filter(|field| field.is_walked()).collect();
+fn arm(tree: &Tree<'_>, variant: &Variant<'_>, access: Access) -> TokenStream {
+    let (path, library, walker) = (&variant.path, &tree.options.library, local("walker"));
+    // Settings and ties say nothing that a change needs.
+    let reads = access == Access::Read;
+    let is_used =
+        |field: &&Field<'_>| field.is_walked() || (reads && matches!(field.role, Role::Setting(_)));
+    let fields: Vec<_> = variant.fields.iter().filter(is_used).collect();
     let members = fields.iter().map(|field| &field.member);
     let values: Vec<_> = (0..fields.len()).map(|n| local(&format!("field{n}"))).collect();
-    let steps =
-        fields.iter().zip(&values).map(|(field, value)| step(field, value, library, access));
+    let steps = fields.iter().zip(&values).map(|(field, value)| match &field.role {
+        Role::Setting(claimed) => setting_step(field, claimed, value, library),
+        _ => {
+            let step = step(field, value, library, access);
+            quote!(#step?)
+        }
+    });
+    let ties = variant.ties(&tree.options.ties).into_iter().filter(|_| reads);
+    let ties = ties.map(|Tie { alias, path }| quote!(#walker.tie(#alias, #path)));
     quote! {
         #path { #(#members: #values,)* .. } => {
-            #(#steps?;)*
+            #(#steps;)*
+            #(#ties;)*
             ::core::result::Result::Ok(())
         }
     }
+}
+
+/// Checks that a setting has the type that it is written as, and hands it over if it is stored.
+fn setting_step(
+    field: &Field<'_>,
+    claimed: &TokenStream,
+    value: &Ident,
+    library: &Path,
+) -> TokenStream {
+    let (written, walker) = (&field.syntax.ty, local("walker"));
+    let confirmed = quote!(<#written as #library::__private::Setting<#claimed>>::confirm(#value));
+    if !setting::is_stored(claimed) {
+        return confirmed;
+    }
+    let name = field.segment.text().unwrap_or_default();
+    quote!(#library::__private::setting(#name, *#confirmed, #walker))
 }
 
 /// Hands one field, bound to `value`, to the walker.

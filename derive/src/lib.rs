@@ -3,6 +3,7 @@
 mod attr;
 mod bounds;
 mod check;
+mod copies;
 mod generate;
 mod mistakes;
 mod parse;

@@ -5,7 +5,7 @@ use quote::quote;
 use syn::ext::IdentExt;
 use syn::{Data, DeriveInput, Fields, Member};
 
-use crate::attr::{self, FieldOptions, TypeOptions};
+use crate::attr::{self, FieldOptions, Tie, TypeOptions};
 use crate::mistakes::Mistakes;
 use crate::setting;
 
@@ -49,6 +49,24 @@ pub(crate) enum Segment {
 impl Tree<'_> {
     pub(crate) fn fields(&self) -> impl Iterator<Item = &Field<'_>> {
         self.variants.iter().flat_map(|variant| &variant.fields)
+    }
+}
+
+impl Variant<'_> {
+    /// Those of `ties` whose path may lead into this variant, through a field or an earlier alias.
+    pub(crate) fn ties<'t>(&self, ties: &'t [Tie]) -> Vec<&'t Tie> {
+        let walked = self.fields.iter().filter(|field| field.is_walked());
+        let mut starts: Vec<_> = walked.map(|it| it.segment.text().unwrap_or_default()).collect();
+        let is_inside = |inner: &str, outer: &str| {
+            outer.is_empty() || format!("{inner}.").starts_with(&format!("{outer}."))
+        };
+        let leads_inside = |tie: &&Tie| {
+            let path = tie.path.value();
+            let leads = starts.iter().any(|it| is_inside(&path, it) || is_inside(it, &path));
+            starts.extend(leads.then(|| tie.alias.value()));
+            leads
+        };
+        ties.iter().filter(leads_inside).collect()
     }
 }
 

@@ -1,10 +1,10 @@
-//! Recognises plain settings, the fields that are passed over without an attribute.
+//! Recognises plain settings, the fields that need no attribute though they hold no tensor.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::quote;
 use syn::{Generics, Path, Type};
 
-use crate::syntax::{Named, ungroup};
+use crate::syntax::{Named, mentions, ungroup};
 
 const PRIMITIVES: [&str; 16] = [
     "bool", "char", "f32", "f64", "i8", "i16", "i32", "i64", "i128", "isize", "u8", "u16", "u32",
@@ -20,6 +20,11 @@ pub(crate) fn claimed_type(ty: &Type, generics: &Generics, library: &Path) -> Op
         }
         _ => single(ty, generics, library),
     }
+}
+
+/// Whether a setting of the type `claimed` is a number or a flag, which a checkpoint keeps.
+pub(crate) fn is_stored(claimed: &TokenStream) -> bool {
+    mentions(claimed, &|word| word != "char" && PRIMITIVES.iter().any(|name| word == name))
 }
 
 fn single(ty: &Type, generics: &Generics, library: &Path) -> Option<TokenStream> {

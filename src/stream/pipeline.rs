@@ -12,6 +12,10 @@ use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::memory::cuda::PendingFrees;
 use crate::memory::{Observer, Recycler};
+use crate::tree::{self, DeviceResident};
+
+/// Brings a value to the device, given its place in the order and an observer that can cancel.
+type Fetch<T> = dyn Fn(&mut T, usize, &Observer) -> Result<()> + Send + Sync;
 
 /// An iterator whose next values are on their way to a device. [`Prefetch`](crate::Prefetch) makes
 /// one.
@@ -21,6 +25,7 @@ use crate::memory::{Observer, Recycler};
 #[must_use = "nothing is fetched until the first value is asked for"]
 pub struct Prefetched<'a, T> {
     source: Box<dyn Iterator<Item = Result<T>> + 'a>,
+    fetch: Arc<Fetch<T>>,
     device: Device,
     window: usize,
     /// One place for each value ahead: `None` if the worker has it, or why it never got there.
@@ -31,19 +36,27 @@ pub struct Prefetched<'a, T> {
 
 struct Worker<T> {
     jobs: Sender<(usize, T, PendingFrees)>,
-    results: Receiver<Result<T>>,
+    results: Receiver<Result<Outcome<T>>>,
     stop: Arc<AtomicBool>,
     thread: JoinHandle<()>,
 }
 
-impl<'a, T: Send + 'static> Prefetched<'a, T> {
-    /// `fetch` gets each value, its place in the order, and an observer that cancels on drop.
+enum Outcome<T> {
+    Fetched(T),
+    /// Another thread had one of its `Shared` nodes locked. That may be the consumer, which waits
+    /// for the worker, so the worker must not wait in turn: the consumer fetches this one itself.
+    Locked(T, usize),
+}
+
+impl<'a, T: DeviceResident + Send + 'static> Prefetched<'a, T> {
     pub(super) fn new(
         source: impl Iterator<Item = Result<T>> + 'a,
         device: Device,
         window: usize,
-        fetch: impl Fn(&mut T, usize, &Observer) -> Result<()> + Send + 'static,
+        fetch: impl Fn(&mut T, usize, &Observer) -> Result<()> + Send + Sync + 'static,
     ) -> Result<Self> {
+        let fetch = Arc::new(fetch);
+        let fetch_ahead = fetch.clone();
         let (jobs, inbox) = mpsc::channel::<(usize, _, PendingFrees)>();
         let (outbox, results) = mpsc::channel();
         let stop = Arc::new(AtomicBool::new(false));
@@ -60,14 +73,20 @@ impl<'a, T: Send + 'static> Prefetched<'a, T> {
             {
                 let recycler = recyclers.entry(index % window).or_default();
                 // A dropped value takes room until the GPU has finished the work queued on it.
-                let fetched = (frees.wait())
-                    .and_then(|()| recycler.run(|| fetch(&mut value, index, &observer)));
-                let _ = outbox.send(fetched.map(|()| value));
+                let outcome = frees.wait().and_then(|()| {
+                    let Some(_hold) = tree::try_hold(&value)? else {
+                        return Ok(Outcome::Locked(value, index));
+                    };
+                    recycler.run(|| fetch_ahead(&mut value, index, &observer))?;
+                    Ok(Outcome::Fetched(value))
+                });
+                let _ = outbox.send(outcome);
             }
         })?;
         let worker = Some(Worker { jobs, results, stop, thread });
         Ok(Self {
             source: Box::new(source.fuse()),
+            fetch,
             device,
             window,
             ahead: VecDeque::new(),
@@ -78,6 +97,15 @@ impl<'a, T: Send + 'static> Prefetched<'a, T> {
 }
 
 impl<T> Prefetched<'_, T> {
+    fn deliver(&self, outcome: Outcome<T>) -> Result<T> {
+        match outcome {
+            Outcome::Fetched(value) => Ok(value),
+            Outcome::Locked(mut value, index) => {
+                (self.fetch)(&mut value, index, &Observer::default()).map(|()| value)
+            }
+        }
+    }
+
     /// Ends the worker, and says whether it panicked.
     fn stop(&mut self) -> thread::Result<()> {
         let Some(Worker { jobs, stop, thread, .. }) = self.worker.take() else { return Ok(()) };
@@ -102,7 +130,7 @@ impl<T> Iterator for Prefetched<'_, T> {
         }
         let fetched = match self.ahead.pop_front() {
             Some(Some(error)) => Some(Err(error)),
-            Some(None) => worker.results.recv().ok(),
+            Some(None) => worker.results.recv().ok().map(|outcome| self.deliver(outcome?)),
             None => None,
         };
         if fetched.is_none()

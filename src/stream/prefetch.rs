@@ -6,7 +6,7 @@ use crate::device::{Device, DeviceSpec};
 use crate::error::Result;
 use crate::memory::{Observer, get_device};
 use crate::transfer::ToDeviceVisitor;
-use crate::tree::{self, DeviceResident};
+use crate::tree::DeviceResident;
 
 /// Brings values to a device one at a time, each while the one before it is in use.
 ///
@@ -68,9 +68,8 @@ impl Prefetch {
 
     /// Moves each value, such as a training batch, to the device.
     ///
-    /// The iterator itself runs on the calling thread, so it may borrow. A move waits for the
-    /// [`Shared`](crate::Shared) nodes of its value, so hold no guard on those of a later value
-    /// when you call `next` or drop the iterator.
+    /// The iterator itself runs on the calling thread, so it may borrow. As with any move, it is an
+    /// error if that thread has a [`Shared`](crate::Shared) node of the value locked.
     pub fn values<'a, T>(
         &self,
         values: impl IntoIterator<Item = T, IntoIter: 'a>,
@@ -90,11 +89,7 @@ impl Prefetch {
         T: DeviceResident + Send + 'static,
     {
         let device = self.device;
-        // The worker would wait for ever on a `Shared` node that this thread has locked.
-        let unlocked = values
-            .into_iter()
-            .map(|value| value.and_then(|value| tree::hold(&value).map(|_| value)));
-        Prefetched::new(unlocked, device, self.window, move |value, index, observer| {
+        Prefetched::new(values.into_iter(), device, self.window, move |value, index, observer| {
             send(value, device, observer)
                 .map_err(|error| error.context(format_args!("cannot fetch value {index}")))
         })

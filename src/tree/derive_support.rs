@@ -8,6 +8,10 @@ use crate::Result;
 
 pub use std::string::String;
 
+pub use serde::de::DeserializeOwned as Deserialize;
+
+pub use super::copy_check::{Check, ask, require};
+
 /// What a field adds to the path.
 #[derive(Clone, Copy, Debug)]
 pub enum Segment {
@@ -90,6 +94,12 @@ impl<T: Serialize + DeserializeOwned> Persistent for T {
     }
 }
 
+/// Hands a numeric or `bool` setting to `walker`. Without a name, it takes its parent's path.
+#[inline]
+pub fn setting(name: &str, value: impl Into<super::Setting>, walker: &mut Walker<'_>) {
+    walker.setting(name, value);
+}
+
 /// Holds when a field that is written like the plain setting `Claimed` is of that type.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is written like the plain setting `{Claimed}`, but is another type",
@@ -98,9 +108,13 @@ impl<T: Serialize + DeserializeOwned> Persistent for T {
     note = "if not, write `#[resident(skip)]`, or `#[resident(persistent)]` to save it"
 )]
 pub trait Setting<Claimed> {
-    /// Does nothing; naming it is the check.
-    fn confirm() {}
+    /// The field as the type that it is written as.
+    fn confirm(&self) -> &Claimed;
 }
 
 #[diagnostic::do_not_recommend]
-impl<T> Setting<T> for T {}
+impl<T> Setting<T> for T {
+    fn confirm(&self) -> &T {
+        self
+    }
+}

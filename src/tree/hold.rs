@@ -1,4 +1,4 @@
-//! Keeping other threads out of a tree while it changes.
+//! Keeping other threads out of a tree while it is changed or copied.
 
 use std::sync::Arc;
 
@@ -8,12 +8,14 @@ use super::walker::Purpose;
 use super::{DeviceResident, KeyPath, Leaf, VisitorMut, Walker, commit};
 use crate::error::{Result, bail};
 
-/// A reservation of every `Shared` node of a tree.
+/// Access to every `Shared` node of a tree at once.
 ///
 /// A move reads a tensor, copies it and swaps the copy in. Without this, another thread's write
-/// between the first step and the last would be lost.
-#[derive(Debug, Default)]
+/// between the first step and the last would be lost. And a save would take some nodes from before
+/// another thread's update and some from after it.
+#[derive(Debug)]
 pub(crate) struct Hold {
+    access: Access,
     passes: Vec<Pass>,
     /// The node at which the last attempt met another thread.
     contended: Option<Arc<Gate>>,
@@ -22,7 +24,18 @@ pub(crate) struct Hold {
 
 /// Reserves a tree, all of which must be changeable.
 pub(crate) fn hold(tree: &(impl DeviceResident + ?Sized)) -> Result<Hold> {
-    Hold::take(tree, true)
+    Hold::new(Access::Reserve).take(tree, true)
+}
+
+/// [`hold`], with `None` in place of waiting for another thread.
+pub(crate) fn try_hold(tree: &(impl DeviceResident + ?Sized)) -> Result<Option<Hold>> {
+    let mut hold = Hold::new(Access::Reserve);
+    Ok(hold.attempt(tree, true)?.is_none().then_some(hold))
+}
+
+/// Keeps writers out of a tree. Other readers may go on.
+pub(super) fn hold_still(tree: &(impl DeviceResident + ?Sized)) -> Result<Hold> {
+    Hold::new(Access::Read).take(tree, false)
 }
 
 pub(super) fn accept_mut(
@@ -30,32 +43,43 @@ pub(super) fn accept_mut(
     visitor: &mut dyn VisitorMut,
 ) -> Result<()> {
     // Not strict, because the visitor may skip what is read-only.
-    let _hold = Hold::take(tree, false)?;
+    let _hold = Hold::new(Access::Reserve).take(tree, false)?;
     visitor.prepare(&tree)?;
     commit(tree, visitor)
 }
 
 impl Hold {
-    /// It waits only while it holds nothing, so trees that share nodes in any order cannot deadlock.
-    fn take(tree: &(impl DeviceResident + ?Sized), strict: bool) -> Result<Self> {
-        let mut hold = Self::default();
-        loop {
-            let mut leaves = 0;
-            let count = &mut Each(|_: &KeyPath, _: Leaf<'_>| {
-                leaves += 1;
-                Ok(())
-            });
-            let walked = Walker::run(tree, count, Purpose::Reserve { hold: &mut hold, strict });
-            let Some(gate) = hold.contended.take() else {
-                return walked.map(|()| Self { leaves, ..hold });
-            };
-            hold.passes.clear();
-            hold.passes.push(gate.pass(Access::Reserve)?);
-        }
+    fn new(access: Access) -> Self {
+        Self { access, passes: Vec::new(), contended: None, leaves: 0 }
     }
 
-    pub(super) fn reserve(&mut self, gate: &Arc<Gate>) -> Result<()> {
-        let Some(pass) = gate.try_pass(Access::Reserve)? else {
+    /// It waits only while it holds nothing, so trees that share nodes in any order cannot deadlock.
+    fn take(mut self, tree: &(impl DeviceResident + ?Sized), strict: bool) -> Result<Self> {
+        while let Some(gate) = self.attempt(tree, strict)? {
+            self.passes.clear();
+            self.passes.push(gate.pass(self.access)?);
+        }
+        Ok(self)
+    }
+
+    /// Takes every node, or stops at the first that another thread is using and returns its gate.
+    fn attempt(
+        &mut self,
+        tree: &(impl DeviceResident + ?Sized),
+        strict: bool,
+    ) -> Result<Option<Arc<Gate>>> {
+        let mut leaves = 0;
+        let count = &mut Each(|_: &KeyPath, _: Leaf<'_>| {
+            leaves += 1;
+            Ok(())
+        });
+        let walked = Walker::run(tree, count, Purpose::Hold { hold: self, strict });
+        self.leaves = leaves;
+        self.contended.take().map_or(walked.map(|()| None), |gate| Ok(Some(gate)))
+    }
+
+    pub(super) fn add(&mut self, gate: &Arc<Gate>) -> Result<()> {
+        let Some(pass) = gate.try_pass(self.access)? else {
             self.contended = Some(gate.clone());
             bail!(InvalidTree, "another thread is using this node");
         };

@@ -1,25 +1,37 @@
 //! A tree as a flat list, for work that goes by path.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::num::NonZero;
 
 use foldhash::{HashSet, HashSetExt};
 use smallvec::{SmallVec, smallvec};
 
+use super::hold::hold_still;
+use super::tie::Ties;
 use super::walk::Scope;
 use super::walker::Purpose;
-use super::{DeviceResident, KeyPath, Leaf, Slot, Value, Visitor, Walker};
+use super::{DeviceResident, KeyPath, Leaf, Setting, Slot, Value, Visitor, Walker};
 use crate::device::Device;
 use crate::error::{Quoted, Result, bail};
 use crate::memory::push_record;
 use crate::tensor::AnyTensor;
 
-/// A snapshot of a tree. Each distinct leaf and `persistent` value is listed once, in walk order,
+/// A tree at one moment. Each distinct leaf and `persistent` value is listed once, in walk order,
 /// with all of its paths. No path is taken twice.
 #[derive(Debug)]
 pub(crate) struct Inventory<V> {
     pub leaves: Vec<Item>,
     pub values: Vec<(Names, V)>,
+    pub settings: BTreeMap<String, Setting>,
+    pub metadata: BTreeMap<String, String>,
+}
+
+/// What a tree tells its walker, and no visitor sees.
+#[derive(Debug, Default)]
+pub(super) struct Declarations {
+    pub ties: Ties,
+    pub settings: BTreeMap<String, Setting>,
+    pub metadata: BTreeMap<String, String>,
 }
 
 #[derive(Debug)]
@@ -54,6 +66,10 @@ impl Item {
         &self.names[0].path
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.scope.shared
+    }
+
     /// Where a load or an initialiser puts its data. A `keep_on_host` leaf cannot know of that when
     /// it is made, so it may have been given an ambient GPU.
     pub fn device_to_fill(&self) -> Device {
@@ -80,12 +96,23 @@ impl<V> Inventory<V> {
         tree: &(impl DeviceResident + ?Sized),
         keep: impl FnMut(&KeyPath, Value<'_>) -> Result<V>,
     ) -> Result<Self> {
-        let inventory = Self { leaves: Vec::new(), values: Vec::new() };
-        let mut clerk =
-            Clerk { inventory, keep, tied_leaves: HashMap::new(), tied_values: HashMap::new() };
-        Walker::run(tree, &mut clerk, Purpose::EveryPath)?;
-        clerk.inventory.check_paths()?;
-        Ok(clerk.inventory)
+        let _still = hold_still(tree)?;
+        let mut collector = Collector {
+            leaves: Vec::new(),
+            values: Vec::new(),
+            keep,
+            tied_leaves: HashMap::new(),
+            tied_values: HashMap::new(),
+        };
+        let mut declarations = Declarations::default();
+        Walker::run(tree, &mut collector, Purpose::EveryPath(&mut declarations))?;
+
+        let Collector { leaves, values, .. } = collector;
+        let Declarations { ties, settings, metadata } = declarations;
+        let mut inventory = Self { leaves, values, settings, metadata };
+        inventory.check_paths()?;
+        ties.add_aliases(&mut inventory, tree)?;
+        Ok(inventory)
     }
 
     fn check_paths(&self) -> Result<()> {
@@ -100,8 +127,9 @@ impl<V> Inventory<V> {
     }
 }
 
-struct Clerk<V, F> {
-    inventory: Inventory<V>,
+struct Collector<V, F> {
+    leaves: Vec<Item>,
+    values: Vec<(Names, V)>,
     keep: F,
     tied_leaves: HashMap<Slot, usize>,
     /// By address and size.
@@ -114,9 +142,9 @@ impl Name {
     }
 }
 
-impl<V, F: FnMut(&KeyPath, Value<'_>) -> Result<V>> Visitor for Clerk<V, F> {
+impl<V, F: FnMut(&KeyPath, Value<'_>) -> Result<V>> Visitor for Collector<V, F> {
     fn visit(&mut self, path: &KeyPath, leaf: Leaf<'_>) -> Result<()> {
-        let (leaves, name) = (&mut self.inventory.leaves, Name::new(path, leaf.scope));
+        let (leaves, name) = (&mut self.leaves, Name::new(path, leaf.scope));
         let new = leaves.len();
         let index =
             if leaf.scope.tied { *self.tied_leaves.entry(leaf.slot()).or_insert(new) } else { new };
@@ -138,7 +166,7 @@ impl<V, F: FnMut(&KeyPath, Value<'_>) -> Result<V>> Visitor for Clerk<V, F> {
     }
 
     fn visit_value(&mut self, path: &KeyPath, value: Value<'_>) -> Result<()> {
-        let (values, name) = (&mut self.inventory.values, Name::new(path, value.scope));
+        let (values, name) = (&mut self.values, Name::new(path, value.scope));
         let place = (std::ptr::from_ref(value.field).addr(), size_of_val(value.field));
         let new = values.len();
         // Values of no size may share an address without being one.

@@ -2,6 +2,7 @@
 
 mod by_slot;
 mod containers;
+mod copy_check;
 pub mod derive_support;
 mod gate;
 mod hold;
@@ -11,9 +12,11 @@ mod patch;
 mod path;
 mod pattern;
 mod resident;
+mod setting;
 mod shared;
 mod summary;
 mod table;
+mod tie;
 mod value;
 mod visitor;
 mod walk;
@@ -22,14 +25,15 @@ mod walker_mut;
 mod zip;
 
 pub(crate) use by_slot::BySlot;
-pub(crate) use hold::hold;
+pub(crate) use hold::{hold, try_hold};
 pub(crate) use inventory::{Inventory, Item, Names, saved_keys};
 pub(crate) use leaf::Slot;
 pub use leaf::{Leaf, LeafMut, Role, TensorMut};
 pub(crate) use patch::{Patch, commit, replaced_meanwhile};
 pub use path::KeyPath;
-pub(crate) use pattern::{Pattern, below, index, joined};
+pub(crate) use pattern::{Pattern, below, index, joined, prefixes};
 pub use resident::DeviceResident;
+pub(crate) use setting::Setting;
 pub use shared::{ReadGuard, Shared, WriteGuard};
 pub use summary::Summary;
 pub(crate) use table::write_table;

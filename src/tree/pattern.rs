@@ -55,6 +55,11 @@ impl Pattern {
         self.runs.iter().any(|run| !run.sets.is_empty())
     }
 
+    /// Whether it matches only its own text.
+    pub fn is_exact(&self) -> bool {
+        self.wildcards() == 0 && !self.has_indices()
+    }
+
     /// The path at or below which all that it matches lies: `h` for `h.*.bias`.
     pub fn anchor(&self) -> &str {
         let Some((head, _)) = self.text.split_once(['*', '{']) else { return &self.text };
@@ -155,6 +160,12 @@ pub(crate) fn index(segment: &str) -> Option<u64> {
 pub(crate) fn below<'a>(key: &'a str, path: &str) -> Option<&'a str> {
     let rest = key.strip_prefix(path)?;
     if path.is_empty() || rest.is_empty() { Some(rest) } else { rest.strip_prefix('.') }
+}
+
+/// The paths from the root down to `path`: ``, `h`, `h.0`.
+pub(crate) fn prefixes(path: &str) -> impl DoubleEndedIterator<Item = &str> {
+    let inner = path.match_indices('.').map(|(dot, _)| &path[..dot]);
+    [""].into_iter().chain(inner).chain((!path.is_empty()).then_some(path))
 }
 
 /// The reverse of [`below`].

@@ -82,7 +82,8 @@ pub trait DeviceResident {
 
     /// Calls a closure on each leaf and the leaf at the same path in `other`.
     ///
-    /// If the trees differ in a path or a shape, that is an error before the first call.
+    /// If the trees differ in a path or a shape, or have a [`Shared`](crate::Shared) node in common,
+    /// that is an error before the first call.
     fn zip_leaves(
         &self,
         other: &(impl DeviceResident + ?Sized),

@@ -1,4 +1,4 @@
-//! [`Shared`]: the one way to tie.
+//! [`Shared`]: a node with several owners.
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
@@ -7,16 +7,20 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGua
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use super::gate::{Access, Gate, Pass};
+use super::hold::hold_still;
 use super::visitor::Idle;
 use super::{DeviceResident, Walker, WalkerMut};
 use crate::error::Result;
 use crate::memory::lock;
 
-/// A node with several paths: tied weights. It is moved once, saved once and loaded once.
+/// A node with several owners, such as two models or two threads. Within one tree it is moved
+/// once, saved once and loaded once. To tie the weights of one model,
+/// [declare the tie](macro@crate::DeviceResident) instead: that needs no lock.
 ///
-/// `clone` gives another handle on the same node, as with an `Arc`, so a tree's `clone` is tied to
-/// the original and [`deep_clone`](DeviceResident::deep_clone) is not. Plain serde writes the node
-/// at each path and does not keep the tie; checkpoints do.
+/// `clone` gives another handle on the same node, as with an `Arc`, so a tree's `clone` shares the
+/// node with the original, and [`deep_clone`](DeviceResident::deep_clone) does not. Plain serde
+/// writes the node at each path, and reads back separate ones. So in a type that is `Clone` or
+/// `Deserialize`, the field has to say `#[resident(shared)]`.
 ///
 /// ```
 /// use paramtree::{Param, Shared};
@@ -141,6 +145,7 @@ impl<T: DeviceResident + Clone> DeviceResident for Shared<T> {
 }
 
 pub(super) fn deep_clone<T: DeviceResident + Clone>(tree: &T) -> Result<T> {
+    let _still = hold_still(tree)?;
     let (mut copy, mut idle) = (tree.clone(), Idle);
     let mut walker = WalkerMut::new(&mut idle);
     walker.cloning = Some(Arc::new(()));

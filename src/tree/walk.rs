@@ -18,6 +18,8 @@ pub(super) struct Scope {
     pub unsplit: Option<NonZero<u32>>,
     /// It is inside a node that may have other paths.
     pub tied: bool,
+    /// It is inside a `Shared` node.
+    pub shared: bool,
 }
 
 #[derive(Debug, Default)]

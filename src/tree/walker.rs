@@ -1,5 +1,6 @@
 //! Walks that read.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,10 +9,11 @@ use serde::de::DeserializeOwned;
 
 use super::gate::{Access, Gate};
 use super::hold::Hold;
+use super::inventory::Declarations;
 use super::value::Persistent;
 use super::visitor::Each;
 use super::walk::{self, Cursor, Walk};
-use super::{DeviceResident, Flow, KeyPath, Leaf, Value, Visitor};
+use super::{DeviceResident, Flow, KeyPath, Leaf, Setting, Value, Visitor, joined};
 use crate::error::{Quoted, Result, bail};
 use crate::tensor::AnyTensor;
 
@@ -33,9 +35,9 @@ pub(super) enum Purpose<'a> {
     /// Fails on all that would stop a change half way.
     Plan,
     /// Walks a tied node under each of its paths, except from inside itself.
-    EveryPath,
-    /// Reserves each `Shared` node. With `strict`, it also fails on what is read-only.
-    Reserve {
+    EveryPath(&'a mut Declarations),
+    /// Takes hold of each `Shared` node. With `strict`, it also fails on what is read-only.
+    Hold {
         hold: &'a mut Hold,
         strict: bool,
     },
@@ -84,7 +86,46 @@ impl<'a> Walker<'a> {
 
     /// What `walk` hands over is placed on one device.
     pub fn unsplit(&mut self, walk: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        self.unsplit_node(walk)
+        self.unsplit_node(|walker| {
+            let Cursor { path, scope, .. } = &walker.cursor;
+            if let Purpose::EveryPath(declarations) = &mut walker.purpose {
+                declarations.ties.unsplit.extend(scope.unsplit.map(|n| (path.to_string(), n)));
+            }
+            walk(walker)
+        })
+    }
+
+    /// Makes `alias` another name for the leaf or the subtree at `path`, as
+    /// [`#[resident(tie(..))]`](macro@crate::DeviceResident) does. Both start at this node.
+    ///
+    /// Call it after handing over the children. [`WalkerMut`](crate::WalkerMut) needs no such call.
+    #[inline]
+    pub fn tie(&mut self, alias: &str, path: &str) {
+        if let Purpose::EveryPath(declarations) = &mut self.purpose {
+            let whole = |rest| joined(self.cursor.path.as_str(), rest).into_owned();
+            declarations.ties.declared.push((whole(alias), whole(path)));
+        }
+    }
+
+    /// Offers a setting, to be saved and then checked by loads.
+    #[inline]
+    pub(crate) fn setting(&mut self, name: &str, value: impl Into<Setting>) {
+        if let Purpose::EveryPath(declarations) = &mut self.purpose
+            && !self.cursor.scope.transient
+        {
+            let path = joined(self.cursor.path.as_str(), name).into_owned();
+            // Flattened fields may have settings of one name. The first stands for them.
+            declarations.settings.entry(path).or_insert(value.into());
+        }
+    }
+
+    /// Offers metadata for a save. That of a subtree says nothing about the whole, and is left out.
+    pub(crate) fn metadata(&mut self, metadata: &BTreeMap<String, String>) {
+        if let Purpose::EveryPath(declarations) = &mut self.purpose
+            && self.cursor.path.as_str().is_empty()
+        {
+            declarations.metadata.extend(metadata.clone());
+        }
     }
 
     pub(super) fn run(
@@ -113,7 +154,7 @@ impl<'a> Walker<'a> {
 
     pub(super) fn read_only(&mut self, child: &(impl DeviceResident + ?Sized)) -> Result<()> {
         match self.purpose {
-            Purpose::Plan | Purpose::Reserve { strict: true, .. } => Err(walk::read_only()),
+            Purpose::Plan | Purpose::Hold { strict: true, .. } => Err(walk::read_only()),
             _ => child.walk(self),
         }
     }
@@ -131,11 +172,11 @@ impl<'a> Walker<'a> {
         walk: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         self.once(Arc::as_ptr(gate).addr(), Some(gate), |walker| {
-            if let Purpose::Reserve { hold, .. } = &mut walker.purpose {
-                hold.reserve(gate)?;
+            if let Purpose::Hold { hold, .. } = &mut walker.purpose {
+                hold.add(gate)?;
             }
             match gate.pass(Access::Read) {
-                Ok(_pass) => walk(walker),
+                Ok(_pass) => walker.scoped(|scope| scope.shared = true, walk),
                 Err(_) if matches!(walker.purpose, Purpose::Glance) => Ok(()),
                 Err(error) => Err(error),
             }
@@ -160,7 +201,7 @@ impl<'a> Walker<'a> {
         }
         self.cursor.meet(id, gate);
         let result = self.scoped(|scope| scope.tied = true, walk);
-        if matches!(self.purpose, Purpose::EveryPath) {
+        if matches!(self.purpose, Purpose::EveryPath(_)) {
             self.cursor.met.remove(&id);
         }
         result

@@ -1,6 +1,6 @@
 //! Walking two trees side by side.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{DeviceResident, Inventory, Item, KeyPath, Leaf};
 use crate::error::{Quoted, Result, bail, err};
@@ -21,10 +21,19 @@ impl Partners {
             item.names.iter().map(move |name| (name.path.clone(), index))
         });
         let theirs: HashMap<String, usize> = paths.collect();
+        let shared: HashSet<_> =
+            leaves.iter().filter(|item| item.is_shared()).map(|item| item.slot).collect();
         let mut by_path = HashMap::new();
         let mut paired = vec![false; leaves.len()];
         for ours in Inventory::of_leaves(tree)? {
             let (path, shape) = (Quoted(ours.path()), ours.tensor.shape());
+            if shared.contains(&ours.slot) {
+                bail!(
+                    InvalidTree,
+                    "{path} is in a `Shared` node of both trees, so a change to one would change \
+                     the other; make the second tree with `deep_clone`, not `clone`"
+                );
+            }
             // Either tree may leave out the later paths of a tie.
             let found: Vec<usize> =
                 ours.names.iter().filter_map(|name| theirs.get(&name.path).copied()).collect();

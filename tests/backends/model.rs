@@ -5,12 +5,14 @@ use paramtree::{AnyTensor, DType, Device, DeviceResident, Param, Result, Shared,
 
 #[derive(DeviceResident, Clone)]
 pub struct Net {
+    #[resident(shared)]
     pub embed: Shared<Param<f32, Ix2>>,
     /// Large enough for an allocation of its own.
     pub weight: Param<f32, Ix2>,
     pub bias: Param<f32, Ix1>,
     pub mask: Tensor<bool, Ix1>,
     pub nothing: Tensor<i64, Ix1>,
+    #[resident(shared)]
     pub head: Shared<Param<f32, Ix2>>,
 }
 

@@ -28,8 +28,10 @@ fn floats(seed: usize, len: usize) -> Result<Tensor<f32, Ix1>> {
 /// Has a tensor of several chunks, a slab of small ones, an empty one, a tie and a gradient.
 #[derive(DeviceResident, Clone)]
 pub struct Net {
+    #[resident(shared)]
     pub embed: Shared<Param<f32, Ix1>>,
     pub layers: Vec<Param<f32, Ix1>>,
+    #[resident(shared)]
     pub head: Shared<Param<f32, Ix1>>,
     pub mask: Tensor<u8, Ix1>,
     #[resident(persistent)]

@@ -18,8 +18,10 @@ struct Linear {
 
 #[derive(DeviceResident, Clone)]
 struct Net {
+    #[resident(shared)]
     embed: Shared<Param<f32, Ix2>>,
     blocks: Vec<Linear>,
+    #[resident(shared)]
     head: Shared<Param<f32, Ix2>>,
     steps: Tensor<i64, Ix1>,
 }

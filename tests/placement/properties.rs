@@ -18,7 +18,7 @@ type Weight = Shared<Param<u8, Ix1>>;
 
 #[derive(DeviceResident, Clone)]
 #[resident(unsplit)]
-struct Block(Vec<Weight>);
+struct Block(#[resident(shared)] Vec<Weight>);
 
 fn tree(random: &mut Random, with_ties: bool) -> Vec<Block> {
     let mut made: Vec<Weight> = Vec::new();

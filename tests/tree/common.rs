@@ -32,8 +32,10 @@ pub fn linear(value: f32) -> Linear {
 
 #[derive(DeviceResident, Clone, Debug)]
 pub struct Tied {
+    #[resident(shared)]
     pub embed: Shared<Weight>,
     pub body: Linear,
+    #[resident(shared)]
     pub head: Shared<Weight>,
 }
 

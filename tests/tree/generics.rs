@@ -94,7 +94,7 @@ fn a_generic_type_may_hold_itself_in_any_container() {
         List(Vec<(L, Node<L, K>)>),
         Small(Box<SmallVec<[Self; 1]>>),
         Map(BTreeMap<K, Node<L, K>>),
-        Tied(Shared<Self>),
+        Tied(#[resident(shared)] Shared<Self>),
     }
     let mut node = Node::Tied(Shared::new(Node::Leaf(weight(1.0))));
     node = Node::Map([("k", node)].into());

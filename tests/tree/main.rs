@@ -3,6 +3,7 @@
 mod common;
 mod containers;
 mod copies;
+mod declared_ties;
 mod derive;
 mod generics;
 mod hygiene;

@@ -63,18 +63,6 @@ fn a_moving_average_meets_each_pair_once() {
 }
 
 #[test]
-fn a_tree_can_be_paired_with_one_that_shares_its_nodes() {
-    let mut net = tied();
-    let alias = net.clone();
-    net.zip_leaves_mut(&alias, |_, mut ours, theirs| {
-        ours.view_mut::<f32>()?.scaled_add(1.0, &theirs.view()?);
-        Ok(())
-    })
-    .unwrap();
-    assert_eq!(first(&net.head.read()), 2.0);
-}
-
-#[test]
 fn leaves_are_paired_by_path_and_not_by_position() {
     let other = BTreeMap::from([("bias", weight(-1.0)), ("weight", weight(1.0))]);
     let mut equal = Vec::new();
@@ -104,4 +92,13 @@ fn optimizer_state_is_zeros_for_each_trainable_parameter_on_its_device() {
     state.sort();
     let zeros = |path: &str, device| (path.to_owned(), device, vec![0; 8]);
     assert_eq!(state, [zeros("body.bias", net.counts.device()), zeros("embed", device)]);
+}
+
+#[test]
+fn trees_that_share_a_node_are_not_zipped() {
+    let (model, words) = (tied(), ["`embed`", "`deep_clone`"]);
+    let mut average = model.clone();
+    assert_fails(average.zip_leaves(&model, |_, _, _| Ok(())), ErrorKind::InvalidTree, &words);
+    assert_fails(average.zip_leaves_mut(&model, |_, _, _| Ok(())), ErrorKind::InvalidTree, &words);
+    model.deep_clone().unwrap().zip_leaves_mut(&model, |_, _, _| Ok(())).unwrap();
 }

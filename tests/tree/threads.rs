@@ -1,10 +1,13 @@
 //! `Shared` nodes between threads.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Barrier, mpsc};
 use std::thread;
 
-use paramtree::{Device, DeviceResident, Shared, ToDeviceVisitor};
+use paramtree::{Device, DeviceResident, ErrorKind, LeafMut, Prefetch, Result, Save, Shared};
+use paramtree::{StateDict, ToDeviceVisitor, Walker, WalkerMut};
 
 use crate::common::*;
 
@@ -105,4 +108,68 @@ fn deep_clones_on_several_threads_do_not_share_their_copies() {
         clone_and_write();
     });
     assert_eq!(first(&net.head.read()), 1.0);
+}
+
+#[test]
+fn a_copy_takes_every_node_at_one_moment() {
+    let nodes: Vec<_> = (0..32).map(|_| Shared::new(weight(0.0))).collect();
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("nodes.safetensors");
+    let versions = |dict: StateDict| {
+        let values = dict.iter().map(|(_, tensor)| tensor.view::<f32>().unwrap()[0] as u32);
+        values.collect::<BTreeSet<_>>().len()
+    };
+    let (mut trained, done) = (nodes.clone(), AtomicBool::new(false));
+    let mixed = thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Relaxed) {
+                let step = |_: &_, mut leaf: LeafMut<'_>| leaf.view_mut().map(|mut it| it += 1_f32);
+                trained.for_each_leaf_mut(step).unwrap();
+            }
+        });
+        let copies = (0..100).flat_map(|_| {
+            nodes.save(Save::new(&path).sync(false)).unwrap();
+            [nodes.state_dict(), nodes.deep_clone().unwrap().state_dict(), StateDict::read(&path)]
+        });
+        let mixed = copies.map(|copy| copy.map(versions)).filter(|it| !matches!(it, Ok(1))).count();
+        done.store(true, Relaxed);
+        mixed
+    });
+    assert_eq!(mixed, 0);
+}
+
+#[test]
+fn a_guard_that_is_held_across_a_prefetch_is_an_error_and_no_deadlock() {
+    let (table, device) = (Shared::new(weight(1.0)), own_device());
+    // The third value is taken from its source before the guard, and fetched after it.
+    let (locked, wait_for_lock) = mpsc::channel::<()>();
+    let values = [
+        (Gated(None), Some(Shared::new(weight(0.0)))),
+        (Gated(Some(wait_for_lock)), None),
+        (Gated(None), Some(table.clone())),
+        (Gated(None), Some(table.clone())),
+    ];
+    let mut stream = Prefetch::new(device).unwrap().window(3).values(values).unwrap();
+    stream.next().unwrap().unwrap();
+    let guard = table.read();
+    drop(locked);
+    stream.next().unwrap().unwrap();
+    assert_fails(stream.next().unwrap(), ErrorKind::InvalidTree, &["value 2", "drop its guard"]);
+
+    drop(guard);
+    assert_eq!(stream.next().unwrap().unwrap().device(), device);
+}
+
+/// Its move waits until the channel is closed.
+struct Gated(Option<mpsc::Receiver<()>>);
+
+impl DeviceResident for Gated {
+    fn walk(&self, _: &mut Walker<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    fn walk_mut(&mut self, _: &mut WalkerMut<'_>) -> Result<()> {
+        self.0.iter().flatten().for_each(drop);
+        Ok(())
+    }
 }

@@ -70,6 +70,7 @@ fn paths_that_disagree_on_keep_on_host_are_an_error() {
 #[derive(DeviceResident, Clone, Debug, serde::Serialize)]
 struct Cell {
     weight: Weight,
+    #[resident(shared)]
     next: Option<Shared<Cell>>,
 }
 

@@ -15,7 +15,7 @@ pub enum Node {
     Maybe(Option<Box<Node>>),
     List(Vec<Node>),
     Map(BTreeMap<String, Node>),
-    Tied(Shared<Node>),
+    Tied(#[resident(shared)] Shared<Node>),
     Block(Box<Block>),
 }
 

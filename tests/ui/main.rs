@@ -18,6 +18,7 @@ fn errors(name: &str, source: &str) -> Vec<(usize, String)> {
     let manifest = format!(
         "package = {{ name = 'misuse', edition = '2024' }}
         dependencies.paramtree.path = {}
+        dependencies.serde = {{ version = '1', features = ['derive'] }}
         [workspace]",
         json!(ROOT)
     );
@@ -56,6 +57,7 @@ fn each_misuse_is_reported_once_at_its_line_with_a_cure() {
     for (name, source) in [
         ("left_behind", include_str!("misuse/left_behind.rs")),
         ("false_settings", include_str!("misuse/false_settings.rs")),
+        ("half_copies", include_str!("misuse/half_copies.rs")),
         ("malformed_options", include_str!("misuse/malformed_options.rs")),
         ("senseless_options", include_str!("misuse/senseless_options.rs")),
     ] {

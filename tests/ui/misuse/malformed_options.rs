@@ -24,6 +24,7 @@ struct Fields {
 #[resident(rename_all = "camelCase")] //~ write one of `unsplit`
 #[resident(crate = "not a path")] //~ write it like `crate = "path::to::paramtree"`
 #[resident(bound = "3")] //~ write it like `bound = "T: DeviceResident"`
+#[resident(tie("head"))] //~ `tie` needs two strings
 struct Type(Param);
 
 #[derive(DeviceResident)]

@@ -42,4 +42,14 @@ struct Names {
 #[derive(DeviceResident)]
 struct Positions(#[resident(rename = "1")] Param, Param); //~ give one of them another
 
+#[derive(DeviceResident)]
+#[resident(tie("embed", "head.weight"))] //~ write the alias first
+#[resident(tie("embed", "embed"))] //~ tied to itself
+#[resident(tie("out", "embed"))]
+#[resident(tie("out", "norm"))] //~ `out` is tied twice
+struct Ties {
+    embed: Param,
+    norm: Param,
+}
+
 fn main() {}

@@ -17,7 +17,9 @@ use attention::{Attention, Cache};
 pub use config::Config;
 use layers::{Embedding, LayerNorm, Mlp};
 
+/// The head has no matrix of its own: `lm_head` is another name for the table of tokens.
 #[derive(DeviceResident)]
+#[resident(tie("lm_head", "wte"))]
 pub struct Gpt2 {
     #[resident(rename = "wte")]
     tokens: Embedding,
@@ -26,9 +28,7 @@ pub struct Gpt2 {
     #[resident(rename = "h")]
     blocks: Vec<Block>,
     ln_f: LayerNorm,
-    /// Tied to `tokens`: one matrix that is loaded once and moved once.
-    lm_head: Embedding,
-    /// A plain setting, which the derive passes over.
+    /// A plain setting, which a load never changes.
     end_of_text: Option<u32>,
     /// Fetches the blocks that were left on disk, if any were.
     #[resident(skip)]
@@ -54,10 +54,8 @@ impl Gpt2 {
     /// A model with shapes and no memory yet.
     pub fn lazy(config: &Config) -> Result<Self> {
         config.check()?;
-        let tokens = Embedding::lazy(config.vocab_size, config.n_embd);
         Ok(Self {
-            lm_head: tokens.clone(),
-            tokens,
+            tokens: Embedding::lazy(config.vocab_size, config.n_embd),
             positions: Embedding::lazy(config.n_positions, config.n_embd),
             blocks: (0..config.n_layer).map(|_| Block::lazy(config)).collect(),
             ln_f: LayerNorm::lazy(config),
@@ -95,7 +93,7 @@ impl Gpt2 {
 
     /// Appends the likeliest token `count` times, or until the text ends, and returns those tokens.
     pub fn generate(&self, prompt: &[u32], count: usize) -> Result<Vec<u32>> {
-        let context = self.positions.rows()?;
+        let context = self.positions.rows();
         ensure!(
             prompt.len().saturating_add(count) <= context,
             "{} tokens of prompt and {count} more do not fit in the model's context of {context}",
@@ -140,7 +138,7 @@ impl Gpt2 {
                 x = block.forward(x, cache)?;
             }
         }
-        self.lm_head.score(self.ln_f.forward(&x)?.row(tokens.len() - 1))
+        self.tokens.score(self.ln_f.forward(&x)?.row(tokens.len() - 1))
     }
 }
 
