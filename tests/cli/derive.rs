@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::{env, fs};
 
-use paramtree::{AnyTensor, DType, DeviceResident, Load, StateDict};
+use paramtree::half::bf16;
+use paramtree::ndarray::Array2;
+use paramtree::{AnyTensor, DType, DeviceResident, Load, StateDict, Tensor};
 
 use crate::common::{Desk, data, vector, zeros};
 use crate::generated;
@@ -19,10 +21,16 @@ fn check(module: &str, file: &Path, mut model: impl DeviceResident) {
     }
     assert_eq!(printed, fs::read_to_string(kept).unwrap().replace("\r\n", "\n"));
 
-    let report = model.load(Load::new(file).exact()).unwrap();
+    let report = model.load(file).unwrap();
     assert!(report.unused().is_empty(), "{report}");
-    let (loaded, stored) = (model.state_dict().unwrap(), StateDict::read(file).unwrap());
-    assert_eq!(contents(&loaded), contents(&stored));
+    let mut stored = StateDict::read(file).unwrap();
+    for (key, from, to) in report.casts() {
+        assert!(from.size() < 4 && to == DType::F32, "`{key}` went from {from} to {to}");
+        let mut widened = AnyTensor::lazy(to, stored[key].shape());
+        widened.load(Load::new(file).select(key)).unwrap();
+        *stored.get_mut(key).unwrap() = widened;
+    }
+    assert_eq!(contents(&model.state_dict().unwrap()), contents(&stored));
 }
 
 /// Each key's bytes, and the keys that it is tied to.
@@ -124,7 +132,7 @@ fn only_parts_that_are_no_known_layer_give_up_their_rank() {
     }
     desk.save("m", &dict);
     let code = desk.ok(&["derive", "m"]);
-    for line in ["moments: Vec<Moment>", "mean: Param<f32, IxDyn>", "conv2d_1: Conv2d"] {
+    for line in ["moments: Vec<Moment<T>>", "mean: Param<T, IxDyn>", "conv2d_1: Conv2d"] {
         assert!(code.contains(line), "{code}");
     }
 }
@@ -144,4 +152,26 @@ fn an_integer_of_128_bits_is_not_taken_for_text() {
     dict.insert_value("state", u128::MAX).unwrap();
     desk.save("m", &dict);
     assert!(desk.ok(&["derive", "m"]).contains("pub state: u128,"));
+}
+
+#[test]
+fn a_bf16_file_gives_a_model_that_computes_in_f32() -> paramtree::Result<()> {
+    let (desk, ones) = (Desk::new(), Array2::from_elem((2, 1000), bf16::ONE));
+    let mut dict = StateDict::from_iter([("embed.weight", Tensor::from(ones))]);
+    dict.insert("mix.weight", AnyTensor::zeros(DType::BF16, &[4, 4])?);
+    dict.insert("mix.bias", AnyTensor::zeros(DType::BF16, &[4])?);
+    dict.tie("lm_head.weight", "embed.weight")?;
+    desk.save("m", &dict);
+    let code = desk.ok(&["derive", "m"]);
+    assert!(code.contains("Model<T: Element = f32>") && !code.contains("<bf16"), "{code}");
+
+    // In bf16 this sum would stop at 256.
+    let mut model = generated::tied::Model::lazy();
+    model.load(desk.path("m"))?;
+    let weight = model.embed.weight.view()?;
+    assert_eq!(weight.row(0).dot(&weight.row(1)), 1000.0);
+
+    let mut narrow = generated::tied::Model::lazy_as::<bf16>();
+    assert_eq!(narrow.load(desk.path("m"))?.casts().len(), 0);
+    Ok(())
 }

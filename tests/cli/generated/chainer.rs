@@ -1,31 +1,36 @@
 use paramtree::ndarray::{Ix0, Ix1, Ix2, Ix4};
-use paramtree::{DeviceResident, Param, Tensor};
+use paramtree::{DeviceResident, Element, Param, Tensor};
 
 #[derive(Clone, Debug, Default, DeviceResident)]
-pub struct Model {
-    pub bn: BatchNorm,
+pub struct Model<T: Element = f32> {
+    pub bn: BatchNorm<T>,
     /// 2 × 3
-    pub head: Linear,
-    pub blocks: Vec<Linear>,
+    pub head: Linear<T>,
+    pub blocks: Vec<Linear<T>>,
     /// 3 × 3 × 3 × 3
-    pub conv: Conv2d,
+    pub conv: Conv2d<T>,
 }
 
 impl Model {
-    /// The model with its layers and ties, but no memory yet.
+    /// The model with its layers, but no memory yet.
     ///
     /// `load(path)` gives each tensor its shape and its data.
     pub fn lazy() -> Self {
-        let mut model = Self::default();
+        Self::lazy_as()
+    }
+
+    /// The same with weights of another float type, such as `paramtree::half::bf16`.
+    pub fn lazy_as<T: Element>() -> Model<T> {
+        let mut model = Model::<T>::default();
         model.blocks.resize_with(3, Linear::default);
         model
     }
 }
 
 #[derive(Clone, Debug, Default, DeviceResident)]
-pub struct BatchNorm {
-    pub beta: Param<f32, Ix1>,
-    pub gamma: Param<f32, Ix1>,
+pub struct BatchNorm<T: Element = f32> {
+    pub beta: Param<T, Ix1>,
+    pub gamma: Param<T, Ix1>,
     pub avg_mean: Tensor<f32, Ix1>,
     #[resident(rename = "N")]
     pub n: Tensor<i64, Ix0>,
@@ -33,15 +38,15 @@ pub struct BatchNorm {
 }
 
 #[derive(Clone, Debug, Default, DeviceResident)]
-pub struct Linear {
-    pub b: Param<f32, Ix1>,
+pub struct Linear<T: Element = f32> {
+    pub b: Param<T, Ix1>,
     #[resident(rename = "W")]
-    pub w: Param<f32, Ix2>,
+    pub w: Param<T, Ix2>,
 }
 
 #[derive(Clone, Debug, Default, DeviceResident)]
-pub struct Conv2d {
-    pub b: Param<f32, Ix1>,
+pub struct Conv2d<T: Element = f32> {
+    pub b: Param<T, Ix1>,
     #[resident(rename = "W")]
-    pub w: Param<f32, Ix4>,
+    pub w: Param<T, Ix4>,
 }

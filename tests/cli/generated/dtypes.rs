@@ -1,22 +1,20 @@
-use paramtree::float8::{F8E4M3, F8E5M2};
-use paramtree::half::{bf16, f16};
 use paramtree::ndarray::Ix2;
-use paramtree::{DeviceResident, Param, Tensor};
+use paramtree::{DeviceResident, Element, Param, Tensor};
 
 #[derive(Clone, Debug, Default, DeviceResident)]
-pub struct Model {
+pub struct Model<T: Element = f32> {
     /// 3 × 5
-    pub bfloat16: Param<bf16, Ix2>,
+    pub bfloat16: Param<T, Ix2>,
     /// 3 × 5
     pub bool: Tensor<bool, Ix2>,
     /// 3 × 5
-    pub float8_e4m3fn: Param<F8E4M3, Ix2>,
+    pub float8_e4m3fn: Param<T, Ix2>,
     /// 3 × 5
-    pub float8_e5m2: Param<F8E5M2, Ix2>,
+    pub float8_e5m2: Param<T, Ix2>,
     /// 3 × 5
-    pub float16: Param<f16, Ix2>,
+    pub float16: Param<T, Ix2>,
     /// 3 × 5
-    pub float32: Param<f32, Ix2>,
+    pub float32: Param<T, Ix2>,
     /// 3 × 5
     pub float64: Param<f64, Ix2>,
     /// 3 × 5
@@ -38,10 +36,15 @@ pub struct Model {
 }
 
 impl Model {
-    /// The model with its layers and ties, but no memory yet.
+    /// The model with its layers, but no memory yet.
     ///
     /// `load(path)` gives each tensor its shape and its data.
     pub fn lazy() -> Self {
-        Self::default()
+        Self::lazy_as()
+    }
+
+    /// The same with weights of another float type, such as `paramtree::half::bf16`.
+    pub fn lazy_as<T: Element>() -> Model<T> {
+        Model::<T>::default()
     }
 }

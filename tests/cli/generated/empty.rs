@@ -4,7 +4,7 @@ use paramtree::DeviceResident;
 pub struct Model {}
 
 impl Model {
-    /// The model with its layers and ties, but no memory yet.
+    /// The model with its layers, but no memory yet.
     ///
     /// `load(path)` gives each tensor its shape and its data.
     pub fn lazy() -> Self {

@@ -1,41 +1,36 @@
 use paramtree::ndarray::{Ix1, Ix2};
-use paramtree::{DeviceResident, Param, Shared};
+use paramtree::{DeviceResident, Element, Param};
 
 #[derive(Clone, Debug, Default, DeviceResident)]
-pub struct Model {
+#[resident(tie("lm_head.weight", "embed.weight"))]
+pub struct Model<T: Element = f32> {
     /// 11 × 4
-    pub embed: Embedding,
+    pub embed: Embedding<T>,
     /// 4 × 4
-    pub mix: Linear,
-    /// 11 × 4
-    pub lm_head: TiedLinear,
+    pub mix: Linear<T>,
 }
 
 impl Model {
-    /// The model with its layers and ties, but no memory yet.
+    /// The model with its layers, but no memory yet.
     ///
     /// `load(path)` gives each tensor its shape and its data.
     pub fn lazy() -> Self {
-        let mut model = Self::default();
-        let embed = Shared::default();
-        model.embed.weight = Shared::clone(&embed);
-        model.lm_head.weight = Shared::clone(&embed);
-        model
+        Self::lazy_as()
+    }
+
+    /// The same with weights of another float type, such as `paramtree::half::bf16`.
+    pub fn lazy_as<T: Element>() -> Model<T> {
+        Model::<T>::default()
     }
 }
 
 #[derive(Clone, Debug, Default, DeviceResident)]
-pub struct Embedding {
-    pub weight: Shared<Param<f32, Ix2>>,
+pub struct Embedding<T: Element = f32> {
+    pub weight: Param<T, Ix2>,
 }
 
 #[derive(Clone, Debug, Default, DeviceResident)]
-pub struct Linear {
-    pub weight: Param<f32, Ix2>,
-    pub bias: Param<f32, Ix1>,
-}
-
-#[derive(Clone, Debug, Default, DeviceResident)]
-pub struct TiedLinear {
-    pub weight: Shared<Param<f32, Ix2>>,
+pub struct Linear<T: Element = f32> {
+    pub weight: Param<T, Ix2>,
+    pub bias: Param<T, Ix1>,
 }

@@ -1,6 +1,6 @@
 //! `paramtree derive`.
 //!
-//! [`types`] finds a type for the tree of keys, [`structs`] lists and names the distinct structs in
+//! [`ties`] takes the aliases out, [`types`] finds a type for the tree of the other keys, [`structs`] lists and names the distinct structs in
 //! it, and [`setup`] works out the constructor. A key reaches the code in only two ways: through
 //! [`names`], as ASCII letters, digits and `_`, or as an escaped string literal.
 
@@ -8,6 +8,7 @@ mod names;
 mod print;
 mod setup;
 mod structs;
+mod ties;
 mod types;
 
 use std::collections::BTreeSet;
@@ -26,6 +27,7 @@ use crate::terminal;
 The code needs only the paramtree crate. To use it:
   let mut model = Model::lazy();
   model.load(path)?;
+Its weights are f32. `Model::lazy_as::<bf16>()` gives another float type.
 
 Examples:
   paramtree derive gpt2/ --name Gpt2 > src/gpt2.rs
@@ -42,11 +44,12 @@ pub struct Derive {
 
 impl Derive {
     pub fn run(self) -> Result<()> {
-        let contents = Contents::open(&self.file, &self.selection)?;
+        let mut contents = Contents::open(&self.file, &self.selection)?;
         if let Some(skipped) = contents::describe_skipped(&contents.skipped) {
             terminal::warn(&format!("{}: {skipped}", contents.name));
         }
 
+        let ties = ties::take(&mut contents);
         let values = contents.values.iter().map(|(key, _)| &**key);
         let keys: BTreeSet<_> = contents.dict.keys().chain(values).collect();
         let is_parent = |key: &str| {
@@ -65,6 +68,6 @@ impl Derive {
         let root = Record::root(&outline, loose);
         let structs = Structs::new(&root, &outline, &self.name);
         let constructor = setup::constructor(&structs, &root, &outline);
-        terminal::print(&print::module(&structs, &constructor, &self.selection.calls()))
+        terminal::print(&print::module(&structs, &ties, &constructor, &self.selection.calls()))
     }
 }

@@ -17,8 +17,8 @@ const KEYWORDS: &str = "abstract as async await become box break const continue 
 
 /// What the printed code uses, what the derive takes for a setting, and the prelude's staples.
 const RESERVED_TYPES: &str = "BTreeMap Box Clone Copy DType Debug Default Device DeviceResident \
-    Drop Err F8E4M3 F8E5M2 Fn From Into Iterator Ix0 Ix1 Ix2 Ix3 Ix4 Ix5 Ix6 IxDyn Load None Ok \
-    Option Param Result Self Send Shared Sized Some StateDict String Sync Tensor Vec";
+    Drop Element Err F8E4M3 F8E5M2 Fn From Into Iterator Ix0 Ix1 Ix2 Ix3 Ix4 Ix5 Ix6 IxDyn Load None Ok \
+    Option Param Result Self Send Sized Some StateDict String Sync T Tensor Vec";
 
 pub fn is_reserved_type(name: &str) -> bool {
     RESERVED_TYPES.split(' ').any(|reserved| reserved == name)

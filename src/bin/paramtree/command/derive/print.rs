@@ -7,35 +7,67 @@ use paramtree::DType;
 use super::structs::{Struct, Structs};
 use super::types::{Field, Record, Type};
 
-/// `load_calls` are the methods of `Load` that the checkpoint needs, if any.
-pub fn module(structs: &Structs<'_>, constructor: &[String], load_calls: &str) -> String {
+/// `setup` completes a default model. `load_calls` are the methods of `Load` that it needs, if any.
+pub fn module(
+    structs: &Structs<'_>,
+    ties: &[(String, String)],
+    setup: &[String],
+    load_calls: &str,
+) -> String {
     let mut imports = Imports::default();
     imports.add("paramtree", "DeviceResident");
     let mut all: Vec<_> = structs.iter().collect();
     all.sort_by_key(|(record, _)| record.layer.is_some());
-    let mut items: Vec<_> = all
-        .iter()
-        .map(|(record, named)| definition(record, named, structs, &mut imports))
+    let mut ties = ties.iter();
+    let mut items: Vec<_> = (all.iter())
+        .map(|(record, named)| {
+            // The root comes first, and takes them all.
+            let ties =
+                ties.by_ref().map(|(alias, key)| format!("#[resident(tie({alias:?}, {key:?}))]\n"));
+            let ties: String = ties.collect();
+            let definition = definition(record, named, structs, &mut imports);
+            format!("#[derive(Clone, Debug, Default, DeviceResident)]\n{ties}{definition}")
+        })
         .collect();
+    let (root, named) = all[0];
+    items.insert(1, constructors(&named.name, root.is_generic(), setup, load_calls));
+    format!("{}\n{}", imports.text(), items.join("\n"))
+}
 
+/// `lazy` belongs to the default float type alone: Rust would not infer that type for a call.
+fn constructors(name: &str, is_generic: bool, setup: &[String], load_calls: &str) -> String {
     let source = match load_calls {
         "" => "path".into(),
         calls => format!("Load::new(path){calls}"),
     };
-    let body: String = constructor.iter().map(|line| format!("        {line}\n")).collect();
-    let name = &all[0].1.name;
-    let constructor = format!(
+    let default =
+        if is_generic { format!("{name}::<T>::default()") } else { "Self::default()".into() };
+    let lines = match setup {
+        [] => vec![default],
+        _ => [&[format!("let mut model = {default};")], setup, &["model".into()]].concat(),
+    };
+    let body: String = lines.iter().map(|line| format!("        {line}\n")).collect();
+    let body = match is_generic {
+        false => body,
+        true => format!(
+            "        Self::lazy_as()
+    }}
+
+    /// The same with weights of another float type, such as `paramtree::half::bf16`.
+    pub fn lazy_as<T: Element>() -> {name}<T> {{
+{body}"
+        ),
+    };
+    format!(
         "impl {name} {{
-    /// The model with its layers and ties, but no memory yet.
+    /// The model with its layers, but no memory yet.
     ///
     /// `load({source})` gives each tensor its shape and its data.
     pub fn lazy() -> Self {{
 {body}    }}
 }}
 "
-    );
-    items.insert(1, constructor);
-    format!("{}\n{}", imports.text(), items.join("\n"))
+    )
 }
 
 fn definition(
@@ -61,9 +93,8 @@ fn definition(
         body += &format!("    pub {name}: {ty},\n");
     }
     let (name, newline) = (&named.name, if body.is_empty() { "" } else { "\n" });
-    format!(
-        "#[derive(Clone, Debug, Default, DeviceResident)]\npub struct {name} {{{newline}{body}}}\n"
-    )
+    let parameters = if record.is_generic() { "<T: Element = f32>" } else { "" };
+    format!("pub struct {name}{parameters} {{{newline}{body}}}\n")
 }
 
 fn attribute(field: &Field, name: &str) -> String {
@@ -86,7 +117,6 @@ fn attribute(field: &Field, name: &str) -> String {
 /// The name of a type without its arguments, as it stands before `::default`.
 pub fn head<'s>(ty: &'s Type, structs: &'s Structs<'_>) -> &'s str {
     match ty {
-        Type::Tensor(tensor) if tensor.is_shared => "Shared",
         Type::Tensor(tensor) if tensor.is_trained => "Param",
         Type::Tensor(_) => "Tensor",
         Type::Value(name) => name,
@@ -106,9 +136,6 @@ fn spelling(ty: &Type, structs: &Structs<'_>, imports: &mut Imports) -> String {
     }
     let mut inner = |ty: &Type| spelling(ty, structs, imports);
     let arguments = match ty {
-        Type::Tensor(tensor) if tensor.is_shared => {
-            inner(&Type::Tensor(super::types::Tensor { is_shared: false, ..*tensor }))
-        }
         Type::Tensor(tensor) => {
             let fixed = tensor.rank.filter(|&rank| rank <= 6);
             let dimension = fixed.map_or("IxDyn".into(), |rank| format!("Ix{rank}"));
@@ -118,20 +145,17 @@ fn spelling(ty: &Type, structs: &Structs<'_>, imports: &mut Imports) -> String {
         Type::Vec(item) => inner(item),
         Type::Numbered(item) => format!("usize, {}", inner(item)),
         Type::Keyed(item) => format!("&'static str, {}", inner(item)),
+        Type::Struct(record) if record.is_generic() => "T".into(),
         Type::Value(_) | Type::LooseValues(_) | Type::Struct(_) => return head.into(),
     };
     format!("{head}<{arguments}>")
 }
 
-fn element(dtype: DType, imports: &mut Imports) -> String {
-    let (module, name) = match dtype {
-        DType::F16 | DType::BF16 => ("paramtree::half", dtype.to_string()),
-        DType::F8E4M3 => ("paramtree::float8", "F8E4M3".into()),
-        DType::F8E5M2 => ("paramtree::float8", "F8E5M2".into()),
-        _ => return dtype.to_string(),
-    };
-    imports.add(module, &name);
-    name
+fn element(dtype: Option<DType>, imports: &mut Imports) -> String {
+    if dtype.is_none() {
+        imports.add("paramtree", "Element");
+    }
+    dtype.map_or("T".into(), |dtype| dtype.to_string())
 }
 
 /// The names that are used from each module.

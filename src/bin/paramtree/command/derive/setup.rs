@@ -1,8 +1,6 @@
-//! The body of the constructor: what `default()` does not know, which is lengths, options and ties.
+//! The body of the constructor: what `default()` does not know, which is lengths and options.
 
 use std::ops::Range;
-
-use indexmap::IndexMap;
 
 use super::names::{self, Scope};
 use super::print;
@@ -54,34 +52,16 @@ impl Step {
     }
 }
 
-/// The lines of the constructor's body, not yet indented.
+/// The statements that complete a default `model`, not yet indented.
 pub fn constructor(structs: &Structs<'_>, root: &Record, outline: &Node<'_>) -> Vec<String> {
     let mut scope = Scope::default();
     let model = scope.claim("model", "_");
     scope.claim("index", "_");
-    let mut ties = IndexMap::new();
-    for first in outline.tensors().iter().filter_map(|stored| stored.tie) {
-        ties.entry(first).or_insert_with(|| {
-            let owner = first.strip_suffix(".weight").unwrap_or(first);
-            scope.claim(&names::variable(owner.rsplit('.').next().unwrap_or(owner)), "_")
-        });
-    }
-
-    let steps = Planner { structs, ties: &ties }.record(root, outline);
-    if steps.is_empty() {
-        return vec!["Self::default()".into()];
-    }
-    let mut lines = vec![format!("let mut {model} = Self::default();")];
-    lines.extend(ties.values().map(|tie| format!("let {tie} = Shared::default();")));
-    lines.extend(write(&model, &steps, &scope));
-    lines.push(model);
-    lines
+    write(&model, &Planner { structs }.record(root, outline), &scope)
 }
 
 struct Planner<'a> {
     structs: &'a Structs<'a>,
-    /// The variable for each tie, by its first key.
-    ties: &'a IndexMap<&'a str, String>,
 }
 
 impl Planner<'_> {
@@ -107,17 +87,13 @@ impl Planner<'_> {
             (Type::Struct(record), _) => self.record(record, node),
             (Type::Vec(item), _) => self.list(item, node, name, false),
             (Type::Numbered(item), _) => self.list(item, node, name, true),
-            (Type::Keyed(inner), Node::Tensor(stored)) => {
+            (Type::Keyed(_), Node::Tensor(stored)) => {
                 let entry = format!("entry({:?}).or_default()", stored.key);
-                vec![Step::call(entry, "tensor", self.steps(inner, node, name))]
+                vec![Step::call(entry, "tensor", Vec::new())]
             }
             (Type::LooseValues(keys), _) => {
                 let insert = |key| format!("insert_value({key:?}, ()).unwrap()");
                 keys.iter().map(|key| Step::call(insert(key), name, Vec::new())).collect()
-            }
-            (_, Node::Tensor(stored)) => {
-                let share = |first| Action::Assign(format!("Shared::clone(&{})", self.ties[first]));
-                Vec::from_iter(stored.tie.map(share).map(Step::here))
             }
             _ => Vec::new(),
         }

@@ -102,17 +102,14 @@ impl<'a> Structs<'a> {
     /// Ways to name the structs that all want `name`, from the plainest on.
     fn qualified(&self, name: &str, places: &[usize]) -> impl Iterator<Item = Vec<String>> {
         let records: Vec<_> = places.iter().map(|&place| self.0.keys()[place]).collect();
-        let by_form = |in_detail: bool| {
-            let in_detail = in_detail && records.len() > 1;
-            records.iter().map(|record| with_form(name, record, in_detail)).collect()
-        };
         let by_words = |pick: &dyn for<'s> Fn(&'s Struct<'a>) -> Option<&'s String>| {
             let words = places.iter().map(|&place| pick(&self.0[place]).map(|it| names::camel(it)));
             let join = |word: String| if word.ends_with(name) { word } else { word + name };
             words.map(|word| join(word.unwrap_or_default())).collect::<Vec<_>>()
         };
-        let mut ways = vec![vec![name.to_owned(); places.len()], by_form(false), by_form(true)];
+        let mut ways = vec![vec![name.to_owned(); places.len()]];
         if records.len() > 1 {
+            ways.push(records.iter().map(|record| with_form(name, record)).collect());
             ways.push(records.iter().map(|record| with_options(name, record)).collect());
         }
         ways.push(by_words(&|found| found.uses.first()));
@@ -151,26 +148,23 @@ impl<'a> Structs<'a> {
     }
 }
 
-/// `name` with what sets a struct apart from others like it: `TiedLinear`, `LinearNoBias`, `State2d`.
-fn with_form(name: &str, record: &Record, in_detail: bool) -> String {
+/// `name` with what sets a struct apart from others like it: `LinearNoBias`, `State2d`.
+fn with_form(name: &str, record: &Record) -> String {
     let tensors = record.fields.iter().filter_map(|field| match field.ty {
         Type::Tensor(tensor) => Some(tensor),
         _ => None,
     });
-    let tied = if tensors.clone().any(|tensor| tensor.is_shared) { "Tied" } else { "" };
     match tensors.filter_map(|tensor| tensor.rank).max() {
-        Some(rank) if record.layer.is_none() && in_detail => format!("{name}{rank}d"),
-        _ if in_detail && record.fields.len() == 1 && record.layer.is_some() => {
-            format!("{tied}{name}NoBias")
-        }
-        _ => format!("{tied}{name}"),
+        Some(rank) if record.layer.is_none() => format!("{name}{rank}d"),
+        _ if record.fields.len() == 1 && record.layer.is_some() => format!("{name}NoBias"),
+        _ => name.into(),
     }
 }
 
 /// Also tells a layer whose bias may be absent from one that has it: `LinearOptionalBias`.
 fn with_options(name: &str, record: &Record) -> String {
     let is_optional = record.layer.is_some() && record.fields.iter().any(|field| field.is_optional);
-    with_form(name, record, true) + if is_optional { "OptionalBias" } else { "" }
+    with_form(name, record) + if is_optional { "OptionalBias" } else { "" }
 }
 
 /// `classifier` for `classifier.1`.

@@ -30,11 +30,11 @@ pub enum Type {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Tensor {
-    pub dtype: DType,
+    /// `None` for the model's float type, which its user chooses.
+    pub dtype: Option<DType>,
     /// `None` if the items of a list differ in it.
     pub rank: Option<usize>,
     pub is_trained: bool,
-    pub is_shared: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -79,12 +79,14 @@ impl Type {
         match node {
             Node::Tensor(stored) => {
                 let (dtype, rank) = (stored.tensor.dtype(), stored.tensor.shape().len());
-                // The keys of a tie need one type, so the first speaks for all.
-                let first = stored.tie.and_then(|key| key.rsplit('.').find(|it| is_word(it)));
-                let name = stored.tie.map_or(name, |_| first.unwrap_or_default());
                 let is_trained = dtype.is_float() && !is_buffer(name, rank);
-                let is_shared = stored.tie.is_some();
-                Self::Tensor(Tensor { dtype, rank: Some(rank), is_trained, is_shared })
+                // Sums of narrow floats go wrong, so what fits in an `f32` is one by default. A
+                // buffer stays one, since a step or a scale must not be rounded with the weights.
+                let dtype = match dtype.is_float() && dtype != DType::F64 {
+                    true => (!is_trained).then_some(DType::F32),
+                    false => Some(dtype),
+                };
+                Self::Tensor(Tensor { dtype, rank: Some(rank), is_trained })
             }
             Node::Value(value) => Self::Value(of_value(value).unwrap_or_default()),
             Node::Branch(_) => {
@@ -142,6 +144,16 @@ impl Type {
         })
     }
 
+    /// Whether it holds a tensor of the model's float type.
+    pub fn is_generic(&self) -> bool {
+        match self {
+            Self::Tensor(tensor) => tensor.dtype.is_none(),
+            Self::Vec(item) | Self::Numbered(item) | Self::Keyed(item) => item.is_generic(),
+            Self::Struct(record) => record.is_generic(),
+            Self::Value(_) | Self::LooseValues(_) => false,
+        }
+    }
+
     /// The name of the layer that it looks like.
     pub fn layer(&self) -> Option<&'static str> {
         if let Self::Struct(record) = self { record.layer } else { None }
@@ -151,11 +163,8 @@ impl Type {
 impl Tensor {
     fn merge(self, other: Self) -> Option<Self> {
         let rank = self.rank.filter(|_| self.rank == other.rank);
-        let is_shared = self.is_shared || other.is_shared;
-        // The keys of a tie need one type, wherever they are.
-        let fits = self.rank == other.rank || !is_shared;
-        let merged = Self { rank, is_shared, ..self };
-        (fits && merged == Self { rank, is_shared, ..other }).then_some(merged)
+        let merged = Self { rank, ..self };
+        (merged == Self { rank, ..other }).then_some(merged)
     }
 }
 
@@ -170,6 +179,10 @@ impl Record {
             fields.push(Field::new("", Type::LooseValues(loose_values)));
         }
         Self { layer: None, fields }
+    }
+
+    pub fn is_generic(&self) -> bool {
+        self.fields.iter().any(|field| field.ty.is_generic())
     }
 
     fn by_segment(&self) -> HashMap<&str, &Field> {
