@@ -25,7 +25,9 @@ pub(crate) struct Catalog {
     /// What is not a tensor, sorted by key. A container with no tensor in it is one value.
     pub values: Vec<(String, Plain)>,
     /// The plain settings of the tree that was saved, by path.
-    pub settings: BTreeMap<String, Plain>,
+    pub settings: BTreeMap<String, tree::Setting>,
+    /// Metadata that may be aliases but does not look it, each with the entry that it would name.
+    pub unlisted: Vec<(String, usize)>,
     /// The user's metadata, without aliases and our own records.
     pub metadata: BTreeMap<String, String>,
     pub skipped: Vec<Skipped>,
@@ -85,6 +87,7 @@ impl Catalog {
             entries: Vec::new(),
             values: Vec::new(),
             settings: BTreeMap::new(),
+            unlisted: Vec::new(),
             metadata: BTreeMap::new(),
             skipped: Vec::new(),
         }

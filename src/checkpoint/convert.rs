@@ -2,17 +2,16 @@
 
 use std::path::Path;
 
-use super::catalog::Skipped;
 use super::load::Listing;
 use super::read::{Job, Reader, Session, total_bytes};
 use super::write::{self, Contents, Span, Stored};
 use super::{Load, Save};
-use crate::error::{Quoted, Result, bail};
+use crate::error::Result;
 use crate::memory::Observer;
 use crate::tree::Role;
 
-/// Copies a checkpoint of any format into one that can be saved, with its ties, plain values and
-/// metadata.
+/// Copies a checkpoint of any format into one that can be saved, with its ties, plain values,
+/// settings and metadata.
 ///
 /// A [`Load`] renames, filters, slices and transposes, and a [`Save`] casts and shards. Keys that a
 /// [`source`](Load::source) reads are replaced by what it makes. Data passes through a few
@@ -36,15 +35,7 @@ pub fn convert(from: impl Into<Load>, to: impl Into<Save>) -> Result<()> {
     let (load, save) = (from.into(), to.into());
     load.list(|listing| {
         listing.opened.check_filled(&listing.jobs)?;
-        if let Some((key, Skipped { kind, .. })) = listing.skipped.iter().find(|(_, s)| s.is_tensor)
-        {
-            let (opened, key, kind) = (listing.opened, Quoted(key), Quoted(kind));
-            bail!(
-                Format,
-                "{opened}: {key} cannot be read, being a {kind}; `ignore` it to do without"
-            );
-        }
-        listing.warn_of_skipped();
+        listing.expect_readable()?;
         let catalog = listing.opened.readable();
         let mut source = Pieces {
             session: Session::new(&catalog),
@@ -72,7 +63,12 @@ fn contents<'a>(listing: &Listing<'a>) -> Contents<'a> {
         tensors[job].aliases.push(key);
     }
     let metadata = listing.opened.catalog.metadata.iter().map(|(k, v)| (&**k, &**v)).collect();
-    Contents { tensors, values: listing.values.clone(), metadata }
+    Contents {
+        tensors,
+        values: listing.values.clone(),
+        settings: listing.settings().collect(),
+        metadata,
+    }
 }
 
 struct Pieces<'a> {

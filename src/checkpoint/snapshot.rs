@@ -1,7 +1,5 @@
 //! What a save writes of a tree.
 
-use std::collections::BTreeMap;
-
 use super::Save;
 use super::plain::Plain;
 use super::write::{Contents, Source, Span, Stored};
@@ -27,7 +25,7 @@ impl Snapshot {
     }
 
     pub fn write(&self, save: &Save) -> Result<()> {
-        let Inventory { leaves, values, .. } = &self.0;
+        let Inventory { leaves, values, settings, metadata } = &self.0;
         let tensors = leaves.iter().map(|leaf| {
             let mut keys = saved_keys(&leaf.names);
             let key = keys.next().unwrap_or_default();
@@ -39,7 +37,8 @@ impl Snapshot {
         let contents = Contents {
             tensors: tensors.collect(),
             values: values.collect(),
-            metadata: BTreeMap::new(),
+            settings: settings.iter().map(|(key, &setting)| (&**key, setting)).collect(),
+            metadata: metadata.iter().map(|(name, text)| (&**name, &**text)).collect(),
         };
         let buffers = leaves.iter().map(|leaf| Ok((leaf.tensor.buffer()?, leaf.tensor.dtype())));
         save.write(contents, &mut Buffers(buffers.collect::<Result<_>>()?))

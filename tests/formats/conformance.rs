@@ -81,7 +81,9 @@ fn check(opened: Result<Checkpoint>, expected: &Expected, name: &str) {
         other => panic!("unknown format {other}"),
     };
     assert_eq!(checkpoint.format(), format);
-    check_tensors(&StateDict::read(&checkpoint).unwrap(), expected);
+    let unreadable = checkpoint.skipped().map(|(key, _)| key);
+    let readable = unreadable.fold(paramtree::Load::new(&checkpoint), paramtree::Load::ignore);
+    check_tensors(&StateDict::read(readable).unwrap(), expected);
     check_the_rest(&checkpoint, expected);
 }
 

@@ -128,16 +128,55 @@ fn no_cure_harms_a_key_that_fits() {
     let stored = layers(&["h.#.a.gamma", "h.#.b.gamma"]);
     assert_eq!(cure(model, stored), r#".rename("h.*.b.gamma", "h.*.b.weight")"#);
 
-    let stored = layers(&["h.#.attn.bias", "h.#.bias"]);
-    assert_eq!(cure(layers(&["h.#.attn.bias"]), stored), r#".allow_unused("h.*.bias")"#);
+    let stored = layers(&["h.#.rope.inv_freq", "h.#.inv_freq"]);
+    assert_eq!(cure(layers(&["h.#.rope.inv_freq"]), stored), r#".allow_unused("h.*.inv_freq")"#);
 }
 
 #[test]
-fn another_layer_is_not_taken_for_a_misspelling() {
-    for (ours, theirs) in [("h.1.w", "h.2.w"), ("fc1.w", "fc2.w"), ("ln.weight", "ln.bias")] {
-        let cure = cure(vectors([ours, "embed"]), vectors([theirs, "embed"]));
-        assert_eq!(cure, format!(".ignore({theirs:?})"));
+fn another_tensor_is_not_taken_for_a_misspelling() {
+    for (ours, theirs) in [
+        ("h.1.w", "h.2.w"),
+        ("fc1.w", "fc2.w"),
+        ("ln.weight", "ln.bias"),
+        ("q_proj.w", "k_proj.w"),
+        ("fc.weight", "fc.qweight"),
+        ("fc.weight", "fc.weight_v"),
+        ("fc.weight", "fc.lora_A.weight"),
+    ] {
+        let message = message(vectors([ours, "embed"]), vectors([theirs, "embed"]));
+        assert!(!message.contains("try"), "{message}");
     }
+}
+
+#[test]
+fn no_cure_drops_what_changes_the_result() {
+    let deep = |count: usize| {
+        let keys =
+            ["q", "k", "v", "o"].map(|name| (0..count).map(move |n| format!("model.{n}.{name}")));
+        vectors(keys.into_iter().flatten())
+    };
+    let beside = |key| (layers(&["h.#.weight"]), layers(&["h.#.weight", key]));
+    let normed = layers(&["h.#.bias", "h.#.weight_g", "h.#.weight_v"]);
+    for ((model, stored), cause) in [
+        ((layers(&["h.#.bias", "h.#.weight"]), normed), "PyTorch computes a weight"),
+        (beside("h.#.weight_mask"), "PyTorch computes a weight"),
+        (beside("h.#.weight_scale_inv"), "quantised"),
+        (beside("h.#.lora_B.weight"), "adapter"),
+        (beside("h.#.bias"), "results may depend"),
+        (beside("lm_head.weight"), "results may depend"),
+        ((deep(10), deep(12)), "12 items in the checkpoint and 10 in the model"),
+        ((deep(12), deep(10)), "10 items in the checkpoint and 12 in the model"),
+    ] {
+        let message = message(model, stored);
+        assert!(message.contains(cause) && !message.contains("try"), "{message}");
+    }
+}
+
+#[test]
+fn a_cure_for_spare_keys_covers_no_needed_one() {
+    let stored = layers(&["h.#.w", "h.#.attn.mask", "pooler.w", "h.#.w_scale"]);
+    let expected = r#".ignore("h.*.attn.mask").ignore("pooler.w")"#;
+    assert_eq!(cure(layers(&["h.#.w"]), stored), expected);
 }
 
 #[test]

@@ -88,3 +88,24 @@ fn a_load_shares_memory_until_either_side_writes() -> Result<()> {
     assert_eq!(model[0].view()?, counting(0, &[100]));
     Ok(())
 }
+
+#[test]
+fn any_run_of_edits_keeps_the_order_of_a_list() {
+    let (mut dict, mut list) = (StateDict::new(), Vec::<(String, usize)>::new());
+    let mut random = 1_u32;
+    for len in 0..5000 {
+        random = random.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        let key = format!("k{}", (random >> 16) % 5);
+        let place = list.iter().position(|(other, _)| *other == key);
+        if random >> 31 == 0 {
+            assert_eq!(dict.remove(&key).map(|it| it.len()), place.map(|n| list.remove(n).1));
+        } else {
+            dict.insert(&key, Tensor::<u8, _>::lazy(len));
+            match place {
+                Some(n) => list[n].1 = len,
+                None => list.push((key, len)),
+            }
+        }
+        assert_eq!(lens(&dict), Vec::from_iter(list.iter().map(|(key, len)| (&**key, *len))));
+    }
+}

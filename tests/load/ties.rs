@@ -1,7 +1,9 @@
 //! Ties in the model, in the file, or in both.
 
 use paramtree::ndarray::Ix2;
-use paramtree::{DeviceResident, ErrorKind, Load, Param, Result, Shared, StateDict, Tensor};
+use paramtree::{
+    DeviceResident, ErrorKind, Load, Param, Placement, Result, Shared, StateDict, Tensor,
+};
 
 use crate::common::*;
 
@@ -43,7 +45,8 @@ fn two_stored_copies_must_agree_to_the_last_bit() -> Result<()> {
     for load in [Load::new(&stored), Load::new(&file)] {
         let mut model = tied();
         let message = failure(ErrorKind::Mismatch, model.load(&load));
-        assert_says(&message, &["`head`: differs from `embed`", r#".ignore("head")"#]);
+        assert_says(&message, &["`head`: differs from `embed`", "`head` a leaf of its own"]);
+        assert!(!message.contains(".ignore"), "{message}");
         assert!(model.state_dict()?["embed"].is_lazy());
         model.load(load.ignore("head"))?;
     }
@@ -85,5 +88,40 @@ fn transposing_one_key_unties_it() -> Result<()> {
     let read = StateDict::read(&load)?;
     assert_eq!((read["embed.weight"].shape(), read.ties().count()), (&[11, 4][..], 0));
     assert_eq!(StateDict::read(load.transpose("embed.weight"))?.ties().count(), 1);
+    Ok(())
+}
+
+#[test]
+fn two_stored_copies_must_agree_on_disk_too() -> Result<()> {
+    let mut stored = dict([("embed", &[3, 2][..]), ("head", &[3, 2])]);
+    let (mut model, on_disk) = (tied(), Placement::new().offload(""));
+    let result = model.place(&on_disk)?.load(File::of(&stored, "safetensors").as_ref());
+    assert_says(&failure(ErrorKind::Mismatch, result), &["`head`: differs from `embed`"]);
+
+    stored.insert("head", stored["embed"].clone());
+    assert_eq!(model.load(File::of(&stored, "safetensors").as_ref())?.offloaded(), ["embed"]);
+    Ok(())
+}
+
+#[test]
+fn another_tools_metadata_is_listed_only_if_it_looks_like_a_key() -> Result<()> {
+    let header = r#"{"__metadata__":{"type":"embedding","spec.base":"embedding","head":"embedding",
+                                     "lm.weight":"fc.weight"},
+                     "embedding":{"dtype":"U8","shape":[],"data_offsets":[0,1]},
+                     "fc.weight":{"dtype":"U8","shape":[],"data_offsets":[1,2]}}"#;
+    let (file, len) = (File::new("safetensors"), (header.len() as u64).to_le_bytes());
+    std::fs::write(&file, [&len, header.as_bytes(), &[7, 8]].concat())?;
+
+    let read = StateDict::read(&file)?;
+    assert_eq!(Vec::from_iter(read.keys()), ["embedding", "fc.weight", "lm.weight"]);
+    assert_eq!(Vec::from_iter(read.metadata().keys()), ["head", "spec.base", "type"]);
+    let again = StateDict::read(File::of(&read, "safetensors").as_ref())?;
+    assert_eq!((again.len(), &*again.metadata()["type"]), (3, "embedding"));
+
+    // A model that has such a leaf settles what the entry means.
+    let leaves = ["embedding", "head", "fc.weight"].map(|key| (key, Tensor::<u8>::default()));
+    let mut model = std::collections::BTreeMap::from(leaves);
+    model.load(&file)?;
+    assert_eq!(model["head"].to_bytes()?, [7]);
     Ok(())
 }

@@ -146,6 +146,14 @@ def check_samples(folder: Path) -> None:
     check_npz(folder / "slashes.npz", "/")
 
 
+def check_settings(stem: Path) -> None:
+    """A tree's settings are stored where no reader takes them for a key."""
+    assert list(load_file(stem.with_suffix(".safetensors"))) == ["weight"]
+    assert list(load_torch(stem.with_suffix(".pt"))) == ["weight"]
+    with np.load(stem.with_suffix(".npz"), allow_pickle=False) as archive:
+        assert archive.files == ["weight"]
+
+
 def load_pretrained(folder: Path) -> dict[str, Contents]:
     loaded: Any = AutoModelForCausalLM.from_pretrained(
         folder, output_loading_info=True, local_files_only=True
@@ -160,6 +168,7 @@ def main(output: Path) -> None:
     for folder in (output / "samples", DATA / "fixtures/v1"):
         check_samples(folder)
         print(f"{folder}: PyTorch, safetensors and NumPy agree")
+    check_settings(output / "settings")
     original = load_pretrained(DATA / "checkpoints/hf-gpt2-sharded")
     for name in ("once", "twice", "torch"):
         folder = output / "gpt2" / name

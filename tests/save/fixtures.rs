@@ -178,3 +178,23 @@ struct Gpt2 {
     #[resident(rename = "lm_head.weight")]
     head: Shared<AnyTensor>,
 }
+
+/// For Python, which must find the one key `weight` in each.
+#[test]
+fn todays_files_open_with_settings() -> Outcome {
+    #[derive(DeviceResident)]
+    struct Attention {
+        weight: AnyTensor,
+        heads: usize,
+    }
+
+    let scratch = tempdir()?;
+    let output = env::var_os("PARAMTREE_TEST_OUTPUT").map_or(scratch.path().into(), PathBuf::from);
+    let model = Attention { weight: patterned(DType::F32, &[2]), heads: 12 };
+    for extension in ["safetensors", "pt", "npz"] {
+        let path = output.join("settings").with_extension(extension);
+        model.save(&path)?;
+        assert_holds(&path, &model);
+    }
+    Ok(())
+}

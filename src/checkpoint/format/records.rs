@@ -1,12 +1,13 @@
 //! What a checkpoint says about itself in named strings: aliases, and this library's records.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::mem;
 
 use super::Budget;
 use crate::checkpoint::catalog::{Catalog, Entry};
 use crate::checkpoint::plain::Plain;
 use crate::error::{Quoted, Result, bail};
+use crate::tree::Setting;
 
 /// The name of the record that holds [`VERSION`].
 pub(crate) const VERSION_NAME: &str = "paramtree.version";
@@ -16,26 +17,52 @@ pub(crate) const VERSION: u32 = 1;
 pub(crate) const VALUE_PREFIX: &str = "paramtree.value.";
 /// Followed by a name, holds the user's metadata where a format has no place for it.
 pub(crate) const METADATA_PREFIX: &str = "paramtree.metadata.";
+/// The name of the record that holds a tree's settings, as one map from their paths.
+pub(crate) const SETTINGS_NAME: &str = "paramtree.settings";
 
 /// Turns each metadata entry whose value is a stored key, and whose name is not, into an alias.
+///
+/// Our own files keep other such entries in records. In any other file `{"type": "embedding"}` is
+/// more likely a remark, so there the name has to look like a key too.
 pub(super) fn link_aliases(catalog: &mut Catalog) {
-    let Catalog { entries, metadata, .. } = catalog;
+    let Catalog { entries, metadata, unlisted, .. } = catalog;
     if metadata.iter().all(|(name, text)| is_reserved(name, text)) {
         return;
     }
     let stored: HashMap<&str, usize> = entries.iter().map(|e| e.key.as_str()).zip(0..).collect();
+    let is_ours = metadata.contains_key(VERSION_NAME);
+    let endings: HashSet<_> = stored.keys().map(|key| last_segment(key)).collect();
+    let parents: HashSet<_> = stored.keys().filter_map(|key| parent(key)).collect();
+    let looks_like_a_key = |name: &str| {
+        endings.contains(last_segment(name))
+            || ["weight", "bias"].contains(&last_segment(name))
+            || parent(name).is_some_and(|parent| parents.contains(parent))
+    };
     let mut aliases = Vec::new();
     metadata.retain(|name, text| {
-        let is_alias = is_alias(name, text, |key| stored.contains_key(key));
-        let kept = stored.get(text.as_str()).filter(|_| is_alias);
-        aliases.extend(kept.map(|&kept| Entry {
-            key: name.clone(),
-            view: entries[kept].view.clone(),
-            alias_of: entries[kept].alias_of.or(Some(kept)),
-        }));
-        kept.is_none()
+        if !is_alias(name, text, |key| stored.contains_key(key)) {
+            return true;
+        }
+        let kept = stored[text.as_str()];
+        let first = entries[kept].alias_of.unwrap_or(kept);
+        let is_listed = is_ours || looks_like_a_key(name);
+        if is_listed {
+            let view = entries[kept].view.clone();
+            aliases.push(Entry { key: name.clone(), view, alias_of: Some(first) });
+        } else {
+            unlisted.push((name.clone(), first));
+        }
+        !is_listed
     });
     entries.append(&mut aliases);
+}
+
+fn last_segment(key: &str) -> &str {
+    key.rsplit_once('.').map_or(key, |(_, last)| last)
+}
+
+fn parent(key: &str) -> Option<&str> {
+    key.rsplit_once('.').map(|(parent, _)| parent)
 }
 
 pub(super) fn is_alias(name: &str, text: &str, is_stored: impl Fn(&str) -> bool) -> bool {
@@ -49,7 +76,9 @@ fn is_reserved(name: &str, text: &str) -> bool {
 
 /// Whether a name is one that this library keeps for its records.
 pub(crate) fn is_record(name: &str) -> bool {
-    name == VERSION_NAME || name.starts_with(VALUE_PREFIX) || name.starts_with(METADATA_PREFIX)
+    [VERSION_NAME, SETTINGS_NAME].contains(&name)
+        || name.starts_with(VALUE_PREFIX)
+        || name.starts_with(METADATA_PREFIX)
 }
 
 /// Files a string under the metadata if it is one of our records, and all else under the values.
@@ -78,10 +107,30 @@ pub(super) fn unpack(catalog: &mut Catalog, budget: &Budget) -> Result<()> {
                 .and_then(|()| Plain::from_text(&text))
                 .map_err(|error| error.context(format_args!("the value {}", Quoted(key))))?;
             catalog.values.push((key.into(), value));
+        } else if name == SETTINGS_NAME
+            && let Some(settings) = read_settings(&text, budget)?
+        {
+            catalog.settings = settings;
         } else {
             let name = name.strip_prefix(METADATA_PREFIX).unwrap_or(&name);
             catalog.metadata.insert(name.into(), text);
         }
     }
     Ok(())
+}
+
+pub(crate) fn settings_text(settings: &[(&str, Setting)]) -> String {
+    let entries = settings.iter().map(|&(key, setting)| (Plain::Str(key.into()), setting.into()));
+    Plain::Map(entries.collect()).to_text()
+}
+
+/// `None` for any other text: the first release let users' metadata have the record's name.
+fn read_settings(text: &str, budget: &Budget) -> Result<Option<BTreeMap<String, Setting>>> {
+    budget.spend(Plain::parsing_cost(text))?;
+    let Ok(Plain::Map(entries)) = Plain::from_text(text) else { return Ok(None) };
+    let settings = entries.into_iter().map(|entry| match entry {
+        (Plain::Str(key), value) => Some((key, value.as_setting()?)),
+        _ => None,
+    });
+    Ok(settings.collect())
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io::{self, BufReader, Read};
 
 use flate2::bufread::DeflateDecoder;
-use rawzip::{CompressionMethod, RangeReader, ReaderAt, ZipLocator};
+use rawzip::{CompressionMethod, RangeReader, ReaderAt, ZipArchive, ZipLocator};
 
 use super::Budget;
 use crate::checkpoint::catalog::Blob;
@@ -28,13 +28,23 @@ pub(super) struct Member {
     pub blob: Blob,
 }
 
+fn locate<'a>(input: &'a Input, buffer: &mut [u8]) -> Result<ZipArchive<&'a Input>> {
+    // The end record's own fields may spell its signature, so the search starts before them.
+    let end = input.len().saturating_sub(END_FIELDS);
+    ZipLocator::new().locate_in_reader(input, buffer, end).map_err(|(_, error)| damaged(error))
+}
+
+/// The text at the end of an archive.
+pub(super) fn comment(input: &Input) -> Result<String> {
+    let mut comment = Vec::new();
+    locate(input, &mut vec![0; RECORD_BYTES])?.comment().read_to_end(&mut comment)?;
+    Ok(String::from_utf8_lossy(&comment).into_owned())
+}
+
 /// Lists the files of an archive in its own order. They lie inside it and do not overlap.
 pub(super) fn members(input: &Input) -> Result<Vec<Member>> {
     let mut buffer = vec![0; RECORD_BYTES];
-    // The end record's own fields may spell its signature, so the search starts before them.
-    let end = input.len().saturating_sub(END_FIELDS);
-    let located = ZipLocator::new().locate_in_reader(input, &mut buffer, end);
-    let archive = located.map_err(|(_, error)| damaged(error))?;
+    let archive = locate(input, &mut buffer)?;
 
     let (mut members, mut listed) = (Vec::new(), 0_u64);
     let mut records = archive.entries(&mut buffer);

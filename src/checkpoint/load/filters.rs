@@ -29,9 +29,9 @@ pub(super) fn check(load: &Load, opened: &Opened) -> Result<()> {
         }
     }
     let keys = || keys_after(&load.renames, &opened.catalog);
-    if let Some(pattern) = load.only.0.iter().find(|only| !keys().any(|key| only.matches(&key))) {
-        let nearest = nearest(pattern.as_str(), &keys().collect::<Vec<_>>());
-        let pattern = Quoted(pattern.as_str());
+    if let Some(pattern) = load.only.unmatched(keys()).first() {
+        let nearest = nearest(pattern, &keys().collect::<Vec<_>>());
+        let pattern = Quoted(pattern);
         bail!(Mismatch, "{opened} has no whole key that matches {pattern} of `only`; {nearest}");
     }
     Ok(())
@@ -41,6 +41,7 @@ pub(super) fn check(load: &Load, opened: &Opened) -> Result<()> {
 fn keys_after<'a>(steps: &'a [Rename], catalog: &'a Catalog) -> impl Iterator<Item = Cow<'a, str>> {
     let stored = (catalog.entries.iter().map(|entry| &entry.key))
         .chain(catalog.values.iter().map(|(key, _)| key))
+        .chain(catalog.settings.keys())
         .chain(catalog.skipped.iter().map(|skipped| &skipped.key));
     let inner = catalog.values.iter().flat_map(|(key, value)| flattened(key, value));
     let keys = stored.map(Cow::from).chain(inner.map(|(key, _)| key.into()));

@@ -12,6 +12,7 @@ use crate::checkpoint::read::Job;
 use crate::device::Device;
 use crate::error::{Quoted, Result, bail};
 use crate::memory::list_of;
+use crate::tree::Setting;
 
 pub(crate) struct Listing<'a> {
     pub opened: &'a Opened,
@@ -20,7 +21,7 @@ pub(crate) struct Listing<'a> {
     offers: &'a Offers<'a>,
     job_of_id: Vec<usize>,
     pub values: Vec<(&'a str, &'a Plain)>,
-    pub skipped: Vec<(Cow<'a, str>, &'a Skipped)>,
+    skipped: Vec<(Cow<'a, str>, &'a Skipped)>,
 }
 
 impl<'a> Listing<'a> {
@@ -29,11 +30,28 @@ impl<'a> Listing<'a> {
         self.offers.unconsumed().map(|(key, offer)| (key, self.job_of_id[offer.id]))
     }
 
-    /// For callers that have no report in which to say so.
-    pub fn warn_of_skipped(&self) {
+    pub fn settings(&self) -> impl Iterator<Item = (&'a str, Setting)> {
+        self.offers.settings.iter().map(|(key, &setting)| (&**key, setting))
+    }
+
+    /// Fails if a copy of the listing would lack tensor data, and warns of other objects.
+    pub fn expect_readable(&self) -> Result<()> {
+        let mut lost = self.skipped.iter().filter(|(_, skipped)| skipped.is_tensor);
+        if let Some((key, Skipped { kind, .. })) = lost.next() {
+            let (opened, key, kind) = (self.opened, Quoted(key), Quoted(kind));
+            let others = match lost.count() {
+                0 => String::new(),
+                more => format!(", nor can {more} more"),
+            };
+            bail!(
+                Format,
+                "{opened}: {key} cannot be read, being a {kind}{others}; `ignore` it to do without"
+            );
+        }
         for (key, Skipped { kind, .. }) in &self.skipped {
             log::warn!("{}: passing over {}, a {}", self.opened, Quoted(key), Quoted(kind));
         }
+        Ok(())
     }
 }
 

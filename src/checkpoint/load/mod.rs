@@ -10,6 +10,7 @@ mod mismatch;
 mod offers;
 mod options;
 mod origin;
+mod patterns;
 mod plan;
 mod rename;
 mod report;

@@ -1,7 +1,7 @@
 //! A checkpoint as a [`Load`]'s options present it: renamed, filtered, sliced and transposed.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -14,7 +14,7 @@ use super::{Load, Source, filters};
 use crate::checkpoint::plain::Plain;
 use crate::checkpoint::read::Recipe;
 use crate::error::{Quoted, Result, bail, err};
-use crate::tree::Pattern;
+use crate::tree::{Pattern, Setting};
 
 /// What one key stands for.
 pub(super) struct Offer<'a> {
@@ -28,6 +28,9 @@ pub(super) struct Offer<'a> {
 pub(super) struct Offers<'a> {
     pub tensors: IndexMap<Cow<'a, str>, Offer<'a>, RandomState>,
     pub values: IndexMap<Cow<'a, str>, &'a Plain>,
+    pub settings: BTreeMap<Cow<'a, str>, Setting>,
+    /// Aliases that count only for a leaf that asks for one.
+    unlisted: IndexMap<Cow<'a, str>, Offer<'a>>,
     pub ignored: Vec<Cow<'a, str>>,
     pub ids: usize,
 }
@@ -41,6 +44,8 @@ impl<'a> Offers<'a> {
         let mut offers = Self {
             tensors: IndexMap::with_capacity_and_hasher(catalog.entries.len(), Default::default()),
             values: IndexMap::new(),
+            settings: BTreeMap::new(),
+            unlisted: IndexMap::new(),
             ignored: Vec::new(),
             ids: catalog.entries.len(),
         };
@@ -68,9 +73,23 @@ impl<'a> Offers<'a> {
                 offers.values.insert(key, value);
             }
         }
+        for (stored, &setting) in &catalog.settings {
+            offers.settings.extend(load.chosen(stored).map(|key| (key, setting)));
+        }
+        for (stored, id) in &catalog.unlisted {
+            let recipe = Recipe::from(&catalog.entries[*id].view);
+            let offer = Offer { recipe, id: *id, consumed: false };
+            offers.unlisted.extend(load.chosen(stored).map(|key| (key, offer)));
+        }
         offers.add_sources(load, mismatch);
         offers.transpose(load, mismatch)?;
         Ok(offers)
+    }
+
+    /// The tensor for a leaf that asks for `key`.
+    pub fn tensor(&self, key: &str) -> Option<(&str, &Offer<'a>)> {
+        let found = self.tensors.get_key_value(key).or_else(|| self.unlisted.get_key_value(key));
+        found.map(|(key, offer)| (&**key, offer))
     }
 
     /// The tensors that no [`Source`] reads.
@@ -128,15 +147,14 @@ impl<'a> Offers<'a> {
     }
 
     fn transpose(&mut self, load: &Load, mismatch: &mut Mismatch) -> Result<()> {
-        if load.transpose.0.is_empty() {
+        if load.transpose.is_empty() {
             return Ok(());
         }
-        for pattern in &load.transpose.0 {
-            if !self.tensors.keys().any(|key| pattern.matches(key)) {
-                mismatch.unfit(pattern.as_str(), "no key to transpose matches it".into());
-            }
+        let keys = self.tensors.keys().chain(self.unlisted.keys());
+        for pattern in load.transpose.unmatched(keys.map(|key| &**key)) {
+            mismatch.unfit(pattern, "no key to transpose matches it".into());
         }
-        for (key, offer) in &mut self.tensors {
+        for (key, offer) in self.tensors.iter_mut().chain(&mut self.unlisted) {
             if offer.recipe.shape().len() > 1 && load.transpose.matches(key) {
                 offer.recipe.transpose()?;
                 // It stays tied to those of its keys that are transposed too.

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use super::Source;
 use super::origin::Origin;
-use super::rename::Rename;
+use super::patterns::Patterns;
+use super::rename::{ExactRenames, Rename};
 use crate::checkpoint::catalog::{Catalog, Skipped};
 use crate::checkpoint::{Checkpoint, StateDict};
 use crate::memory::{Observer, Progress};
@@ -59,15 +60,6 @@ pub struct Load {
     pub(in crate::checkpoint) observer: Observer,
 }
 
-#[derive(Clone, Debug, Default)]
-pub(super) struct Patterns(pub Vec<Pattern>);
-
-impl Patterns {
-    pub fn matches(&self, key: &str) -> bool {
-        self.0.iter().any(|pattern| pattern.matches(key))
-    }
-}
-
 impl Load {
     /// Starts a load from a path (a file, a shard index or a model's folder), a [`Checkpoint`] or
     /// a [`StateDict`].
@@ -111,8 +103,18 @@ impl Load {
 
     /// Renames the keys that match `from`. Each `*` in `to` is replaced by what the same `*` of
     /// `from` matched: `rename("*.gamma", "*.weight")`.
-    pub fn rename(self, from: impl Into<String>, to: impl Into<String>) -> Self {
-        self.then(Rename::Pattern(Pattern::new(from), Pattern::new(to)))
+    pub fn rename(mut self, from: impl Into<String>, to: impl Into<String>) -> Self {
+        let (from, to) = (Pattern::new(from), Pattern::new(to));
+        if !(from.is_exact() && to.is_exact()) {
+            return self.then(Rename::Pattern(from, to));
+        }
+        let earlier = self.renames.pop_if(|last| matches!(last, Rename::Exact(_)));
+        let mut exact = match earlier {
+            Some(Rename::Exact(exact)) => exact,
+            _ => ExactRenames::default(),
+        };
+        exact.push(from.as_str(), to.as_str());
+        self.then(Rename::Exact(exact))
     }
 
     /// Renames every key with a function.
@@ -126,29 +128,29 @@ impl Load {
     }
 
     /// Passes over the keys that match, as if the checkpoint lacked them. A leaf that needs one is
-    /// then missing.
+    /// then missing, and a setting that matches is not checked.
     pub fn ignore(mut self, pattern: impl Into<String>) -> Self {
-        self.ignore.0.push(Pattern::new(pattern));
+        self.ignore.add(pattern.into());
         self
     }
 
     /// Ignores every key that matches neither this pattern nor that of another call to `only`.
     /// A pattern that matches nothing is an error.
     pub fn only(mut self, pattern: impl Into<String>) -> Self {
-        self.only.0.push(Pattern::new(pattern));
+        self.only.add(pattern.into());
         self
     }
 
     /// Leaves matching leaves and `persistent` fields as they are if the checkpoint lacks them.
     /// `"*"` allows all.
     pub fn allow_missing(mut self, pattern: impl Into<String>) -> Self {
-        self.allow_missing.0.push(Pattern::new(pattern));
+        self.allow_missing.add(pattern.into());
         self
     }
 
     /// Accepts matching keys that the model has no use for. `"*"` allows all.
     pub fn allow_unused(mut self, pattern: impl Into<String>) -> Self {
-        self.allow_unused.0.push(Pattern::new(pattern));
+        self.allow_unused.add(pattern.into());
         self
     }
 
@@ -166,7 +168,7 @@ impl Load {
     ///
     /// A pattern that matches nothing is an error, because a square matrix would not reveal it.
     pub fn transpose(mut self, pattern: impl Into<String>) -> Self {
-        self.transpose.0.push(Pattern::new(pattern));
+        self.transpose.add(pattern.into());
         self
     }
 
@@ -200,15 +202,18 @@ impl Load {
         self.renames.iter().try_fold(Cow::Borrowed(key), |key, rename| rename.apply(key))
     }
 
+    /// A stored key as the model knows it, or `None` if the options leave it out.
+    pub(super) fn chosen<'a>(&self, key: &'a str) -> Option<Cow<'a, str>> {
+        self.renamed(key).filter(|key| !self.ignores(key))
+    }
+
     /// What the reader passed over and the options do not, each under its new key.
     pub(super) fn skipped<'a>(&self, catalog: &'a Catalog) -> Vec<(Cow<'a, str>, &'a Skipped)> {
-        let renamed =
-            catalog.skipped.iter().filter_map(|item| Some((self.renamed(&item.key)?, item)));
-        renamed.filter(|(key, _)| !self.ignores(key)).collect()
+        catalog.skipped.iter().filter_map(|item| Some((self.chosen(&item.key)?, item))).collect()
     }
 
     pub(super) fn ignores(&self, key: &str) -> bool {
-        self.ignore.matches(key) || !(self.only.0.is_empty() || self.only.matches(key))
+        self.ignore.matches(key) || !(self.only.is_empty() || self.only.matches(key))
     }
 }
 

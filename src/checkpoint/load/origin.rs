@@ -56,13 +56,14 @@ impl From<&Checkpoint> for Opened {
 impl From<&StateDict> for Opened {
     fn from(dict: &StateDict) -> Self {
         let mut catalog = Catalog::new(Format::Safetensors);
-        let tensors: Vec<_> = dict.distinct().cloned().collect();
-        catalog.entries.extend(dict.entries().map(|(key, tensor, alias_of)| Entry {
-            key: key.into(),
-            view: whole(tensor, &tensors[tensor]),
-            alias_of,
-        }));
+        let mut tensors = Vec::new();
+        for (key, tensor, alias_of) in dict.entries() {
+            let blob = alias_of.map_or(tensors.len(), |first| catalog.entries[first].view.blob);
+            tensors.extend(alias_of.is_none().then(|| tensor.clone()));
+            catalog.entries.push(Entry { key: key.into(), view: whole(blob, tensor), alias_of });
+        }
         catalog.values.extend(dict.values.clone());
+        (catalog.settings, catalog.metadata) = (dict.settings.clone(), dict.metadata().clone());
         Self {
             name: "the state dict".into(),
             catalog: catalog.into(),

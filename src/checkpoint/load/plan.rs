@@ -17,7 +17,8 @@ use crate::error::Result;
 use crate::memory::list_of;
 use crate::tensor::{AnyTensor, Shape, can_cast};
 use crate::tree::{
-    DeviceResident, Inventory, Item, KeyPath, Leaf, Names, Patch, Slot, Value, Visitor, saved_keys,
+    DeviceResident, Inventory, Item, KeyPath, Leaf, Names, Patch, Setting, Slot, Value, Visitor,
+    saved_keys,
 };
 
 /// All that a load will do. It holds none of the tree's data.
@@ -59,8 +60,12 @@ impl<'a> Plan<'a> {
         };
         planner.plan.report.loaded = list_of(leaves);
         inventory.leaves.into_iter().try_for_each(|item| planner.match_leaf(item))?;
+        let values = Values::new(load, opened, offers);
+        inventory
+            .settings
+            .into_iter()
+            .for_each(|(key, own)| planner.check_setting(&values, key, own));
         if !inventory.values.is_empty() {
-            let values = Values::new(load, opened, offers);
             let mut fields = inventory.values.into_iter();
             fields.try_for_each(|(names, ())| planner.match_field(&values, names))?;
             tree.accept(&mut planner)?;
@@ -77,7 +82,7 @@ struct Planner<'a> {
     mismatch: Mismatch,
     /// By [`Offer::id`], so that using one key of a stored tie uses all.
     used: Vec<bool>,
-    /// The keys of the `persistent` fields.
+    /// The keys of the `persistent` fields, and of the settings that a plain value answers.
     fields: BTreeSet<String>,
     plan: Plan<'a>,
 }
@@ -89,20 +94,23 @@ impl<'a> Planner<'a> {
         let mut first = None::<Job<'a>>;
         let mut fits = true;
         for key in saved_keys(&names) {
-            let Some((key, offer)) = self.offers.tensors.get_key_value(key) else { continue };
+            let Some((key, offer)) = self.offers.tensor(key) else { continue };
             self.used[offer.id] = true;
             let job = Job { key, recipe: &offer.recipe, dtype, device };
             // The first key of a tie settles the shape of a leaf that has none.
             let shape = first.map(|first| first.recipe.shape()).filter(|_| !tensor.has_shape());
             fits &= self.check(key, offer, &tensor, shape);
             match first {
-                Some(first) if first.recipe != job.recipe && !tensor.is_offloaded() => {
+                Some(first) if first.recipe != job.recipe => {
                     self.plan.twins.push([first, job]);
                 }
                 _ => first = first.or(Some(job)),
             }
         }
         let Some(job) = first else {
+            let transient = names.iter().filter(|name| name.transient).map(|name| &*name.path);
+            let stored = transient.filter(|key| self.offers.tensors.contains_key(*key));
+            self.mismatch.transient.extend(stored.map(String::from));
             self.miss(&names, tensor.has_shape().then(|| tensor.shape().into()));
             return Ok(());
         };
@@ -210,6 +218,17 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
+    /// A load leaves a setting as it is, so it has to be what it was at the save.
+    fn check_setting(&mut self, values: &Values<'_>, key: String, own: Setting) {
+        let value = values.plain(&key).and_then(|value| value.as_setting());
+        let stored = self.offers.settings.get(&*key).copied().or(value);
+        if let Some(stored) = stored.filter(|&stored| !own.agrees_with(stored)) {
+            self.mismatch.unfit(&key, format!("saved as {stored}, and the model has {own}"));
+            self.mismatch.settings.push(key.clone());
+        }
+        self.fields.extend(value.map(|_| key));
+    }
+
     fn find_unused(&mut self) {
         let (load, offers) = (self.load, self.offers);
         for offer in offers.tensors.values().filter(|offer| offer.consumed) {
@@ -232,8 +251,12 @@ impl<'a> Planner<'a> {
         let ignored = offers.ignored.iter();
         plan.report.ignored = ignored.map(|key| key.to_string()).collect();
         plan.report.skipped = opened.catalog.skipped.clone();
+        let skipped = load.skipped(&opened.catalog);
+        let lost =
+            skipped.iter().filter(|(key, it)| it.is_tensor && !load.allow_unused.matches(key));
+        mismatch.lost = lost.map(|(key, it)| (key.to_string(), it.kind.clone())).collect();
         if !mismatch.is_empty() {
-            mismatch.explain_missing(&load.skipped(&opened.catalog));
+            mismatch.explain_missing(&skipped);
             let used = offers.tensors.iter().filter(|(_, offer)| used[offer.id]);
             mismatch.used = used.map(|(key, _)| key.to_string()).collect();
             mismatch.used.extend(plan.values.keys().cloned());

@@ -1,6 +1,7 @@
 //! The steps that turn a checkpoint's keys into a model's paths.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -13,7 +14,33 @@ pub(super) enum Rename {
     AddPrefix(String),
     Select(String),
     Pattern(Pattern, Pattern),
+    Exact(ExactRenames),
     With(Arc<dyn Fn(&str) -> String + Send + Sync>),
+}
+
+/// Successive renames of one key each. A key looks up those that concern it, and skips the rest.
+#[derive(Clone, Default)]
+pub(super) struct ExactRenames {
+    /// For each old name, the position of each call that changes it, and the new name.
+    by_name: HashMap<String, Vec<(usize, String)>>,
+    calls: usize,
+}
+
+impl ExactRenames {
+    pub fn push(&mut self, from: &str, to: &str) {
+        self.by_name.entry(from.into()).or_default().push((self.calls, to.into()));
+        self.calls += 1;
+    }
+
+    /// What the calls make of `key`, one after another, if any concerns it.
+    fn apply(&self, key: &str) -> Option<&str> {
+        let next = |key: &str, earliest: usize| {
+            let calls = self.by_name.get(key)?;
+            calls.get(calls.partition_point(|&(position, _)| position < earliest))
+        };
+        let steps = std::iter::successors(next(key, 0), |(position, key)| next(key, position + 1));
+        steps.last().map(|(_, key)| &**key)
+    }
 }
 
 impl Rename {
@@ -38,6 +65,7 @@ impl Rename {
                 let renamed = from.captures(&key).map(|captures| to.fill(&captures));
                 renamed.map_or(key, Cow::Owned)
             }
+            Self::Exact(renames) => renames.apply(&key).map_or(key, |new| new.to_owned().into()),
             Self::With(rename) => rename(&key).into(),
         })
     }
@@ -57,6 +85,7 @@ impl fmt::Debug for Rename {
             Self::AddPrefix(prefix) => write!(f, ".add_prefix({prefix:?})"),
             Self::Select(path) => write!(f, ".select({path:?})"),
             Self::Pattern(from, to) => write!(f, ".rename({:?}, {:?})", from.as_str(), to.as_str()),
+            Self::Exact(renames) => write!(f, ".rename(..) for {} keys", renames.calls),
             Self::With(_) => f.write_str(".rename_with(..)"),
         }
     }

@@ -1,4 +1,4 @@
-//! Finding the plain values for `persistent` fields.
+//! Finding the plain values for `persistent` fields and for settings.
 
 use std::cell::OnceCell;
 
@@ -21,11 +21,14 @@ pub(super) struct Values<'a> {
     renamed: OnceCell<Catalog>,
     /// The same with every dictionary taken apart first, for renames that reach inside one.
     flattened: OnceCell<Catalog>,
+    /// The settings, for fields that have become `persistent` since the save.
+    settings: OnceCell<Catalog>,
 }
 
 impl<'a> Values<'a> {
     pub fn new(load: &'a Load, opened: &'a Opened, offers: &'a Offers<'a>) -> Self {
-        Self { load, opened, offers, renamed: OnceCell::new(), flattened: OnceCell::new() }
+        let (renamed, flattened, settings) = Default::default();
+        Self { load, opened, offers, renamed, flattened, settings }
     }
 
     /// The value at `key`: a plain one, the one element of a tensor with no axes, or a list of
@@ -37,8 +40,17 @@ impl<'a> Values<'a> {
         if let Some(list) = self.list(key, used)? {
             return Ok(Some(list));
         }
-        if self.load.ignores(key) {
-            return Ok(None);
+        let settings = || {
+            let settings = self.offers.settings.iter();
+            self.searchable(settings.map(|(key, &it)| (key.to_string(), it.into())).collect())
+        };
+        Ok(self.plain(key).or_else(|| self.settings.get_or_init(settings).value(key)))
+    }
+
+    /// The plain value at `key`, or at that place inside one.
+    pub fn plain(&self, key: &str) -> Option<Plain> {
+        if self.opened.catalog.values.is_empty() || self.load.ignores(key) {
+            return None;
         }
         let renamed = self.renamed.get_or_init(|| {
             let values = self.offers.values.iter();
@@ -47,12 +59,12 @@ impl<'a> Values<'a> {
         let taken_apart = || {
             let items = self.opened.catalog.values.iter().flat_map(|(k, v)| flattened(k, v));
             let items = items.filter_map(|(key, value)| {
-                let key = self.load.renamed(&key).filter(|key| !self.load.ignores(key))?;
+                let key = self.load.chosen(&key)?;
                 Some((key.into_owned(), value.clone()))
             });
             self.searchable(items.collect())
         };
-        Ok(renamed.value(key).or_else(|| self.flattened.get_or_init(taken_apart).value(key)))
+        renamed.value(key).or_else(|| self.flattened.get_or_init(taken_apart).value(key))
     }
 
     fn scalar(&self, key: &str) -> Option<(&'a str, &'a Offer<'a>)> {

@@ -4,6 +4,7 @@ mod capture;
 mod de;
 mod scalar;
 mod ser;
+mod setting;
 #[cfg(test)]
 mod tests;
 mod text;

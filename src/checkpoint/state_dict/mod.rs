@@ -1,24 +1,26 @@
 //! Tensors by key, with no model.
 
+mod table;
+
 use std::collections::BTreeMap;
 use std::{fmt, ops, vec};
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::table::StateDictIter;
+use self::table::Table;
 use super::Load;
 use super::load::Listing;
 use super::plain::{self, Plain};
 use crate::error::{Quoted, Result, bail};
 use crate::tensor::AnyTensor;
-use crate::tree::{DeviceResident, Inventory, Walker, WalkerMut};
+use crate::tree::{DeviceResident, Inventory, Setting, Walker, WalkerMut, saved_keys};
 
 /// Tensors by key, in the order in which they were stored or inserted.
 ///
-/// It keeps ties and `persistent` values, so reading a checkpoint and saving it again loses
-/// neither. It is itself a tree: it can be moved, saved and loaded into. A clone copies no data.
+/// It keeps ties, plain values, settings and metadata, so reading a checkpoint and saving it again
+/// loses none. It is itself a tree: it can be moved, saved and loaded into. A clone copies no data.
 ///
 /// ```
 /// use paramtree::{DeviceResident, StateDict, Tensor};
@@ -37,12 +39,10 @@ use crate::tree::{DeviceResident, Inventory, Walker, WalkerMut};
 /// ```
 #[derive(Clone, Default)]
 pub struct StateDict {
-    /// Each key's slot: its place in `tensors`.
-    keys: IndexMap<String, usize, RandomState>,
-    tensors: Vec<AnyTensor>,
-    /// How many keys name each tensor.
-    counts: Vec<usize>,
+    tensors: Table,
     pub(super) values: BTreeMap<String, Plain>,
+    pub(super) settings: BTreeMap<String, Setting>,
+    metadata: BTreeMap<String, String>,
     /// The values came from a Python file, so a load need not use them.
     pub(super) foreign_values: bool,
 }
@@ -54,11 +54,14 @@ impl StateDict {
     }
 
     /// Reads a checkpoint of any format to the CPU. A [`Load`] can rename and filter its keys.
+    ///
+    /// A tensor that cannot be read, such as a complex or a sparse one, is an error unless the
+    /// `Load` leaves it out.
     pub fn read(from: impl Into<Load>) -> Result<Self> {
         let load = from.into();
         load.list(|listing| {
             listing.opened.check_filled(&listing.jobs)?;
-            listing.warn_of_skipped();
+            listing.expect_readable()?;
             Ok(Self::listed(&listing, listing.opened.read(&listing.jobs, &load.observer)?))
         })
     }
@@ -73,39 +76,27 @@ impl StateDict {
     }
 
     fn listed(listing: &Listing<'_>, tensors: Vec<AnyTensor>) -> Self {
-        let mut counts = vec![0; tensors.len()];
-        let mut keys = IndexMap::with_capacity_and_hasher(tensors.len(), RandomState::default());
-        for (key, slot) in listing.keys() {
-            counts[slot] += 1;
-            keys.insert(key.into(), slot);
-        }
         Self {
-            keys,
-            tensors,
-            counts,
+            tensors: Table::new(tensors, listing.keys()),
             values: listing.values.iter().map(|&(k, value)| (k.into(), value.clone())).collect(),
+            settings: listing.settings().map(|(key, setting)| (key.into(), setting)).collect(),
+            metadata: listing.opened.catalog.metadata.clone(),
             foreign_values: listing.opened.foreign_values,
         }
     }
 
     /// What saving `tree` would store. The tensors share their data with its leaves.
     pub(crate) fn of(tree: &(impl DeviceResident + ?Sized)) -> Result<Self> {
-        let inventory = Inventory::take(tree, |_, value| Plain::from_serialize(&value))?;
-        let mut dict = Self::new();
-        for item in inventory.leaves {
-            let before = dict.keys.len();
-            let saved = item.names.into_iter().filter(|name| !name.transient);
-            dict.keys.extend(saved.map(|name| (name.path, dict.tensors.len())));
-            if let keys @ 1.. = dict.keys.len() - before {
-                dict.tensors.push(item.tensor);
-                dict.counts.push(keys);
-            }
-        }
-        for (names, value) in inventory.values {
-            let saved = names.into_iter().filter(|name| !name.transient);
-            dict.values.extend(saved.map(|name| (name.path, value.clone())));
-        }
-        Ok(dict)
+        let Inventory { mut leaves, values, settings, metadata } =
+            Inventory::take(tree, |_, value| Plain::from_serialize(&value))?;
+        leaves.retain(|item| saved_keys(&item.names).next().is_some());
+        let (tensors, names): (_, Vec<_>) =
+            leaves.into_iter().map(|it| (it.tensor, it.names)).unzip();
+        let keys = names.iter().zip(0..).flat_map(|(it, n)| saved_keys(it).map(move |k| (k, n)));
+        let values = (values.iter())
+            .flat_map(|(names, value)| saved_keys(names).map(|key| (key.into(), value.clone())));
+        let (tensors, values) = (Table::new(tensors, keys), values.collect());
+        Ok(Self { tensors, values, settings, metadata, foreign_values: false })
     }
 
     pub(crate) fn zeros_like_parameters(tree: &(impl DeviceResident + ?Sized)) -> Result<Self> {
@@ -120,27 +111,27 @@ impl StateDict {
 
     /// The number of keys that name a tensor. Each key of a tie counts.
     pub fn len(&self) -> usize {
-        self.keys.len()
+        self.iter().len()
     }
 
     /// Whether it has no tensors.
     pub fn is_empty(&self) -> bool {
-        self.keys.is_empty()
+        self.len() == 0
     }
 
     /// Whether `key` names a tensor.
     pub fn contains_key(&self, key: &str) -> bool {
-        self.keys.contains_key(key)
+        self.get(key).is_some()
     }
 
     /// The tensor under `key`.
     pub fn get(&self, key: &str) -> Option<&AnyTensor> {
-        Some(&self.tensors[*self.keys.get(key)?])
+        self.tensors.get(key)
     }
 
     /// The tensor under `key`. A change shows under every key that is tied to it.
     pub fn get_mut(&mut self, key: &str) -> Option<&mut AnyTensor> {
-        Some(&mut self.tensors[*self.keys.get(key)?])
+        self.tensors.get_mut(key)
     }
 
     /// Puts `tensor` under `key`, and returns the one that was there. The key keeps its place in
@@ -150,76 +141,55 @@ impl StateDict {
         key: impl Into<String>,
         tensor: impl Into<AnyTensor>,
     ) -> Option<AnyTensor> {
-        let (key, tensor) = (key.into(), tensor.into());
-        // Freeing the slot instead would take a pass over all keys.
-        if let Some(&slot) = self.keys.get(&key).filter(|&&slot| self.counts[slot] == 1) {
-            return Some(std::mem::replace(&mut self.tensors[slot], tensor));
-        }
-        self.tensors.push(tensor);
-        self.counts.push(0);
-        self.name(key, self.tensors.len() - 1)
+        let key = key.into();
+        self.values.remove(&key);
+        self.tensors.insert(key, tensor.into())
     }
 
     /// Makes `alias` another key of the tensor under `key`, in place of what it named before.
     pub fn tie(&mut self, alias: impl Into<String>, key: &str) -> Result<()> {
-        let Some(&slot) = self.keys.get(key) else {
+        let alias = alias.into();
+        if !self.tensors.tie(&alias, key) {
             bail!(Mismatch, "the state dict has no tensor {} to tie to", Quoted(key));
-        };
-        self.name(alias.into(), slot);
+        }
+        self.values.remove(&alias);
         Ok(())
     }
 
     /// Takes `key` out, and keeps the order of the others. Keys tied to it keep the tensor.
     pub fn remove(&mut self, key: &str) -> Option<AnyTensor> {
-        self.keys.shift_remove(key).map(|slot| self.release(slot))
-    }
-
-    fn name(&mut self, key: String, slot: usize) -> Option<AnyTensor> {
-        self.values.remove(&key);
-        self.counts[slot] += 1;
-        self.keys.insert(key, slot).map(|former| self.release(former))
-    }
-
-    /// Takes note that one key fewer names `slot`.
-    fn release(&mut self, slot: usize) -> AnyTensor {
-        self.counts[slot] -= 1;
-        if self.counts[slot] > 0 {
-            return self.tensors[slot].clone();
-        }
-        let last = self.tensors.len() - 1;
-        let moved = self.keys.values_mut().filter(|place| **place == last);
-        moved.take(self.counts[last]).for_each(|place| *place = slot);
-        self.counts.swap_remove(slot);
-        self.tensors.swap_remove(slot)
+        self.tensors.remove(key)
     }
 
     /// Every key with its tensor, in order. Each key of a tie is listed.
     pub fn iter(&self) -> StateDictIter<'_> {
-        StateDictIter { keys: self.keys.iter(), tensors: &self.tensors }
+        self.tensors.iter()
     }
 
     /// Every key that names a tensor, in order.
     pub fn keys(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.keys.keys().map(String::as_str)
+        self.iter().map(|(key, _)| key)
     }
 
     /// Each key that is tied to an earlier one, with the first key of that tensor.
     pub fn ties(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.entries().filter_map(|(key, _, first)| Some((key, &**self.keys.get_index(first?)?.0)))
+        let keys: Vec<_> = self.keys().collect();
+        self.entries().filter_map(move |(key, _, first)| Some((key, keys[first?])))
     }
 
-    /// Each key, the index of its tensor in [`distinct`](Self::distinct), and the position of that
-    /// tensor's first key if this is not it.
-    pub(super) fn entries(&self) -> impl Iterator<Item = (&str, usize, Option<usize>)> {
-        let mut firsts = vec![None; self.tensors.len()];
-        self.keys.iter().enumerate().map(move |(n, (key, &slot))| {
-            let first = *firsts[slot].get_or_insert(n);
-            (&**key, slot, (first != n).then_some(first))
-        })
+    /// Each key and its tensor, with the position of that tensor's first key if this is not it.
+    pub(super) fn entries(&self) -> impl Iterator<Item = (&str, &AnyTensor, Option<usize>)> {
+        self.tensors.entries()
     }
 
-    pub(super) fn distinct(&self) -> impl Iterator<Item = &AnyTensor> {
-        self.tensors.iter()
+    /// The metadata of the checkpoint that it was read from. Saving it writes them again.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.metadata
+    }
+
+    /// The metadata, to change or clear before a save.
+    pub fn metadata_mut(&mut self) -> &mut BTreeMap<String, String> {
+        &mut self.metadata
     }
 
     /// What is not a tensor, sorted by key: `persistent` fields, and a Python file's plain values.
@@ -249,24 +219,20 @@ impl StateDict {
 
 impl DeviceResident for StateDict {
     fn walk(&self, walker: &mut Walker<'_>) -> Result<()> {
-        for (key, &slot) in &self.keys {
-            let tensor = &self.tensors[slot];
-            match self.counts[slot] {
-                1 => walker.field(key, tensor)?,
-                _ => walker.tied_field(key, tensor)?,
-            }
-        }
+        self.tensors.try_for_each(|key, tensor, is_tied| match is_tied {
+            true => walker.tied_field(key, tensor),
+            false => walker.field(key, tensor),
+        })?;
+        self.settings.iter().for_each(|(key, &setting)| walker.setting(key, setting));
+        walker.metadata(&self.metadata);
         self.values.iter().try_for_each(|(key, value)| walker.persistent(key, value))
     }
 
     fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
-        for (key, &slot) in &self.keys {
-            let tensor = &mut self.tensors[slot];
-            match self.counts[slot] {
-                1 => walker.field(key, tensor)?,
-                _ => walker.tied_field(key, tensor)?,
-            }
-        }
+        self.tensors.try_for_each_mut(|key, tensor, is_tied| match is_tied {
+            true => walker.tied_field(key, tensor),
+            false => walker.field(key, tensor),
+        })?;
         self.values.iter_mut().try_for_each(|(key, value)| walker.persistent(key, value))
     }
 }
@@ -308,7 +274,7 @@ impl IntoIterator for StateDict {
     type IntoIter = vec::IntoIter<Self::Item>;
 
     fn into_iter(self) -> Self::IntoIter {
-        let items = self.keys.into_iter().map(|(key, slot)| (key, self.tensors[slot].clone()));
+        let items = self.iter().map(|(key, tensor)| (key.into(), tensor.clone()));
         items.collect::<Vec<_>>().into_iter()
     }
 }
@@ -319,32 +285,5 @@ impl<'a> IntoIterator for &'a StateDict {
 
     fn into_iter(self) -> StateDictIter<'a> {
         self.iter()
-    }
-}
-
-/// The iterator of [`StateDict::iter`].
-#[derive(Clone)]
-pub struct StateDictIter<'a> {
-    keys: indexmap::map::Iter<'a, String, usize>,
-    tensors: &'a [AnyTensor],
-}
-
-impl<'a> Iterator for StateDictIter<'a> {
-    type Item = (&'a str, &'a AnyTensor);
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.keys.next().map(|(key, &slot)| (&**key, &self.tensors[slot]))
-    }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        self.keys.size_hint()
-    }
-}
-
-impl ExactSizeIterator for StateDictIter<'_> {}
-
-impl fmt::Debug for StateDictIter<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.clone()).finish()
     }
 }

@@ -8,13 +8,14 @@ use crate::checkpoint::plain::Plain;
 use crate::error::{Quoted, Result, bail, err};
 use crate::limits;
 use crate::tensor::{DType, byte_len};
-use crate::tree::Role;
+use crate::tree::{Role, Setting};
 
 /// Everything in a checkpoint but its tensors' bytes, which a [`Source`] supplies.
 #[derive(Debug, Default)]
 pub(crate) struct Contents<'a> {
     pub tensors: Vec<Stored<'a>>,
     pub values: Vec<(&'a str, &'a Plain)>,
+    pub settings: Vec<(&'a str, Setting)>,
     /// The user's metadata.
     pub metadata: BTreeMap<&'a str, &'a str>,
 }

@@ -9,7 +9,7 @@ pub(crate) use self::descr::type_code;
 use self::header::Header;
 pub(super) use self::pickled::unpickle;
 use super::sniff::NPY_MAGIC;
-use super::zip::{Front, Member};
+use super::zip::{self, Front, Member};
 use super::{Budget, Format, records};
 use crate::checkpoint::catalog::{Blob, Catalog, Entry, Skipped, View};
 use crate::checkpoint::input::Input;
@@ -63,6 +63,9 @@ pub(super) fn read_npz(input: &Input, members: Vec<Member>, budget: &Budget) -> 
         );
     }
     let mut catalog = Catalog::new(Format::Npz);
+    if let Some(text) = zip::comment(input)?.strip_prefix(records::SETTINGS_NAME) {
+        catalog.metadata.insert(records::SETTINGS_NAME.into(), text.into());
+    }
     for (Member { name, blob }, is_array) in members.into_iter().zip(are_arrays) {
         if !is_array {
             catalog.skipped.push(Skipped { key: name, kind: "file".into(), is_tensor: false });

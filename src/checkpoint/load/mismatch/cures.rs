@@ -5,12 +5,13 @@ use std::collections::HashSet;
 use indexmap::IndexSet;
 
 use super::groups::template;
-use super::{Key, Mismatch, notes, renames};
+use super::{Key, Mismatch, notes, renames, spare};
 use crate::error::Quoted;
-use crate::tree::Pattern;
+use crate::tree::{Pattern, prefixes};
 
-/// Cures and notes in one error, and how many of them may be renames.
+/// Cures and notes in one error, and how many of them may be notes and renames.
 const CURES: usize = 5;
+const NOTES: usize = 3;
 const RENAMES: usize = 4;
 
 /// Patterns in one cure.
@@ -40,7 +41,12 @@ pub(super) fn suggest(mismatch: &Mismatch) -> Advice {
     let optional: HashSet<_> =
         mismatch.optional.iter().flat_map(|key| mismatch.paths(key)).collect();
     used.extend(unused.extract_if(.., |key| optional.contains(&*key.name)).map(|key| key.name));
-    let notes = notes::on(mismatch, &missing, &unused, &used);
+    let parts: HashSet<_> = used.iter().flat_map(|key| prefixes(key)).collect();
+    let (spare, needed): (Vec<_>, Vec<_>) = unused.into_iter().partition(|key| {
+        mismatch.transient.contains(&key.name) || spare::is_spare(key, |path| parts.contains(path))
+    });
+    let mut notes = notes::on(mismatch, &missing, &needed, &used);
+    notes.truncate(NOTES);
 
     if !mismatch.transposed.is_empty() {
         let calls = transposes(&mismatch.transposed, &used);
@@ -49,9 +55,8 @@ pub(super) fn suggest(mismatch: &Mismatch) -> Advice {
     if mismatch.inexact {
         cures.push("without .exact() // the dtypes can be cast".into());
     }
-    if !mismatch.disagreeing.is_empty() {
-        let keys: Vec<_> = mismatch.disagreeing.iter().take(PATTERNS).map(Pattern::new).collect();
-        cures.push(format!("{} // to keep the first, or untie the model", calls("ignore", &keys)));
+    if let Some(patterns) = cover(mismatch.settings.iter().map(String::as_str), &used) {
+        cures.push(format!("{} // if the model's own value is right", calls("ignore", &patterns)));
     }
     let ignored: HashSet<_> = mismatch.ignored.iter().map(String::as_str).collect();
     let mut paths = missing.iter().flat_map(|key| mismatch.paths(&key.name));
@@ -60,28 +65,28 @@ pub(super) fn suggest(mismatch: &Mismatch) -> Advice {
     }
     // With no key in use, to excuse the others is to load nothing and call it a success.
     if !used.is_empty() {
-        cures.extend(do_without_unused(&unused, &used));
-        cures.extend(do_without_missing(&missing).filter(|_| mismatch.index.is_none()));
-    } else if !unused.is_empty() && !missing.is_empty() && mismatch.index.is_none() {
+        cures.extend(do_without_spare(&spare, &needed, &used));
+        // What is missing may be among the unused keys, in another shard, or a whole layer.
+        if needed.is_empty() && notes.is_empty() {
+            cures.extend(do_without_missing(&missing));
+        }
+    } else if !needed.is_empty() && !missing.is_empty() && mismatch.index.is_none() {
         cures.push(".rename_with(..) // no key is a path of the model".into());
     }
     cures.truncate(CURES - notes.len());
     Advice { notes, cures }
 }
 
-fn do_without_unused(unused: &[Key], used: &[String]) -> Option<String> {
-    (!unused.is_empty()).then(|| {
-        let patterns = cover(unused.iter().map(|key| &*key.name));
-        let method = if touches(&patterns, used.iter()) { "allow_unused" } else { "ignore" };
-        format!("{} // if the model does not need them", calls(method, &patterns))
-    })
+fn do_without_spare(spare: &[Key], needed: &[Key], used: &[String]) -> Option<String> {
+    let needed: Vec<_> = needed.iter().map(|key| key.name.clone()).collect();
+    let patterns = cover(spare.iter().map(|key| &*key.name), &needed)?;
+    let method = if touches(&patterns, used.iter()) { "allow_unused" } else { "ignore" };
+    Some(format!("{} // if the model does not need them", calls(method, &patterns)))
 }
 
 fn do_without_missing(missing: &[Key]) -> Option<String> {
-    (!missing.is_empty()).then(|| {
-        let patterns = cover(missing.iter().map(|key| &*key.name));
-        format!("{} // to leave them as they are", calls("allow_missing", &patterns))
-    })
+    let patterns = cover(missing.iter().map(|key| &*key.name), &[])?;
+    Some(format!("{} // to leave them as they are", calls("allow_missing", &patterns)))
 }
 
 /// Calls that transpose `keys`, or the first of them, and none of the others that are `used`.
@@ -99,14 +104,21 @@ fn transposes(keys: &[String], used: &[String]) -> String {
     calls("transpose", &patterns) + more
 }
 
-/// A few patterns that between them match all of `keys`.
-fn cover<'a>(keys: impl Iterator<Item = &'a str> + Clone) -> Vec<Pattern> {
+/// A few patterns that match none of `others`, and between them all of `keys` or else the first.
+fn cover<'a>(
+    keys: impl Iterator<Item = &'a str> + Clone,
+    others: &[String],
+) -> Option<Vec<Pattern>> {
+    let distinct = |pattern: fn(&str) -> String| {
+        Vec::from_iter(keys.clone().map(pattern).map(Pattern::new).collect::<IndexSet<_>>())
+    };
+    let ending = |key: &str| key.rsplit_once('.').map_or(key.into(), |(_, it)| format!("*.{it}"));
+    let top = |key: &str| key.split_once('.').map_or(key.into(), |(it, _)| format!("{it}.*"));
     let exact: Vec<_> = keys.clone().take(PATTERNS + 1).map(Pattern::new).collect();
-    let top = |key: &str| key.split_once('.').map_or(key.into(), |(top, _)| format!("{top}.*"));
-    let tops = keys.clone().map(top).map(Pattern::new).collect::<IndexSet<_>>();
-    let choices = [exact, templates(keys), tops.into_iter().collect()];
-    let fewest = choices.into_iter().find(|patterns| patterns.len() <= PATTERNS);
-    fewest.unwrap_or_else(|| vec![Pattern::new("*")])
+    let first = exact[..exact.len().min(PATTERNS)].to_vec();
+    [exact, distinct(template), distinct(ending), distinct(top), first]
+        .into_iter()
+        .find(|it| (1..=PATTERNS).contains(&it.len()) && !touches(it, others.iter()))
 }
 
 fn templates<'a>(keys: impl Iterator<Item = &'a str>) -> Vec<Pattern> {

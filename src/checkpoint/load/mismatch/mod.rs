@@ -4,6 +4,7 @@ mod cures;
 mod groups;
 mod notes;
 mod renames;
+mod spare;
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -34,6 +35,8 @@ pub(super) struct Mismatch {
     /// The other paths of each missing or optional key that the model ties. Any of them would do.
     pub ties: HashMap<String, Vec<String>>,
     pub unused: Vec<Key>,
+    /// Those of them whose leaves the model has, but never loads.
+    pub transient: HashSet<String>,
     /// Keys, each with what is wrong with it.
     unfit: Vec<(String, String)>,
     /// Those of them that would fit if they were transposed.
@@ -44,8 +47,12 @@ pub(super) struct Mismatch {
     pub used: Vec<String>,
     /// The keys that were ignored.
     pub ignored: Vec<String>,
-    /// Keys that differ from another key of their tie.
-    disagreeing: Vec<String>,
+    /// The first key that differs from another key of its tie.
+    disagreeing: Option<String>,
+    /// Settings that were saved with another value.
+    pub settings: Vec<String>,
+    /// The key and the kind of tensor data that cannot be read, and that no option leaves out.
+    pub lost: Vec<(String, String)>,
     /// The key and the kind of the first thing that cannot be read, and how many more there are.
     unreadable: Option<(String, String, usize)>,
     /// The name of the set's index, if the checkpoint is one of its shards.
@@ -59,7 +66,7 @@ impl Mismatch {
 
     pub fn disagree(&mut self, key: &str, first: &str) {
         self.unfit(key, format!("differs from {}, to which the model ties it", Quoted(first)));
-        self.disagreeing.push(key.into());
+        self.disagreeing.get_or_insert(key.into());
     }
 
     /// Names the cause for each missing key that is, or would be inside, something unreadable.
@@ -86,7 +93,10 @@ impl Mismatch {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.missing.is_empty() && self.unused.is_empty() && self.unfit.is_empty()
+        self.missing.is_empty()
+            && self.unused.is_empty()
+            && self.unfit.is_empty()
+            && self.lost.is_empty()
     }
 
     /// The error, under `title`, if anything is wrong.
@@ -98,6 +108,9 @@ impl Mismatch {
         let explained: HashSet<_> = self.unfit.iter().map(|(key, _)| key).collect();
         self.missing.retain(|key| !explained.contains(&key.name));
 
+        let lost = self.lost.iter().filter(|(key, _)| !explained.contains(key));
+        let lost: Vec<_> = lost.map(|(key, kind)| (key, format!("a {}", Quoted(kind)))).collect();
+
         fn bare(keys: &[Key]) -> Vec<Line> {
             lines(keys.iter().map(|key| (&*key.name, "")))
         }
@@ -105,6 +118,7 @@ impl Mismatch {
             ("missing from the checkpoint", bare(&self.missing)),
             ("unused by the model", bare(&self.unused)),
             ("mismatched", lines(self.unfit.iter().map(|(key, reason)| (&**key, &**reason)))),
+            ("cannot be read", lines(lost.iter().map(|(key, kind)| (&***key, &**kind)))),
         ];
         // The longest sections are cut first.
         let total = |most: usize| sections.iter().map(|(_, l)| l.len().min(most)).sum::<usize>();

@@ -3,11 +3,11 @@
 use indexmap::IndexMap;
 
 use super::renames::LONGEST_KEY;
-use super::{Key, Mismatch};
+use super::{Key, Mismatch, spare};
 use crate::error::Quoted;
 use crate::tree::index;
 
-/// Notes on the keys that are left once the renames are made.
+/// Notes on the keys that are left once the renames are made, and the spare ones are dropped.
 pub(super) fn on(
     mismatch: &Mismatch,
     missing: &[Key],
@@ -21,6 +21,25 @@ pub(super) fn on(
     if let (Some((key, kind, more)), [_, ..]) = (&mismatch.unreadable, missing) {
         let more = if *more > 0 { format!(", nor can {more} more") } else { String::new() };
         notes.push(format!("{} is a {}, which cannot be read{more}", Quoted(key), Quoted(kind)));
+    }
+    if !mismatch.settings.is_empty() {
+        notes.push(
+            "a load changes no plain setting; mark the field `#[resident(persistent)]` to load it, \
+             or `#[resident(skip)]` if it may differ"
+                .into(),
+        );
+    }
+    if let Some(key) = &mismatch.disagreeing {
+        notes.push(format!("these weights are not tied; give {} a leaf of its own", Quoted(key)));
+    }
+    if !mismatch.lost.is_empty() {
+        notes.push("unreadable data is passed over only if an option leaves its key out".into());
+    }
+    let known = unused.iter().find_map(|key| Some((Quoted(&key.name), spare::purpose(&key.name)?)));
+    if let Some((key, purpose)) = known {
+        notes.push(format!("{key} {purpose}; the model has to apply it"));
+    } else if !used.is_empty() && !unused.is_empty() && notes.is_empty() {
+        notes.push("results may depend on the unused keys; check what the model lacks".into());
     }
     if used.is_empty() && !unused.is_empty() {
         let is_unnamed = |key: &Key| key.name.strip_prefix("arr_").and_then(index).is_some();

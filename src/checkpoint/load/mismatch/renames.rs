@@ -7,8 +7,8 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
-use super::Key;
 use super::groups::template;
+use super::{Key, spare};
 use crate::checkpoint::load::rename::Rename;
 use crate::error::Quoted;
 use crate::tree::{Pattern, index};
@@ -106,6 +106,8 @@ fn candidates(missing: &[Key], unused: &[Key]) -> Vec<Rule> {
     let mut rules = IndexMap::new();
     for (wanted, to) in samples.filter_map(segments).take(MISSING_SAMPLES) {
         let mut alike: Vec<_> = (unused.iter().filter(|(key, _)| agree(key, wanted)))
+            // A scale or an adapter is no weight, even if its shape is the same.
+            .filter(|(key, _)| spare::purpose(&key.name) == spare::purpose(&wanted.name))
             .filter_map(|(key, from)| Some((Difference::new(from, &to)?, key)))
             .collect();
         alike.sort_by_key(|(d, _)| (d.evidence, d.to.len(), d.from.len()));
@@ -166,13 +168,22 @@ impl<'a> Difference<'a> {
 }
 
 fn are_alike(a: &str, b: &str) -> bool {
-    let letters = |name: &str| name.to_lowercase().replace(|c: char| c.is_ascii_digit(), "");
-    let near = || {
-        // `fc1` is no misspelling of `fc2`.
-        let renumbered = letters(a) == letters(b) && !a.eq_ignore_ascii_case(b);
-        let slips = strsim::osa_distance(&a.to_lowercase(), &b.to_lowercase());
-        !renumbered && slips <= (a.len().max(b.len()) / 4).min(2)
-    };
-    SYNONYMS.iter().any(|names| names.contains(&a) && names.contains(&b))
-        || (a.len().abs_diff(b.len()) <= 2 && near())
+    if SYNONYMS.iter().any(|names| names.contains(&a) && names.contains(&b)) {
+        return true;
+    }
+    let (a, b) = (a.to_lowercase(), b.to_lowercase());
+    let (ours, theirs): (Vec<_>, Vec<_>) = (a.split('_').collect(), b.split('_').collect());
+    // A word more makes another tensor: `weight_g` is only a part of `weight`.
+    ours.concat() == theirs.concat()
+        || (ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(a, b)| is_slip(a, b)))
+}
+
+/// Whether two words differ by no more than a slip of the hand.
+fn is_slip(a: &str, b: &str) -> bool {
+    // `fc1` is no misspelling of `fc2`, nor `qweight` of `weight`.
+    let digits = |word: &str| word.replace(|c: char| !c.is_ascii_digit(), "");
+    digits(a) == digits(b)
+        && a.chars().next() == b.chars().next()
+        && a.len().abs_diff(b.len()) <= 2
+        && strsim::osa_distance(a, b) <= (a.len().max(b.len()) / 4).min(2)
 }

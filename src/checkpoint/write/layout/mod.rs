@@ -25,7 +25,10 @@ pub(super) enum Layout {
         header: Vec<u8>,
         tensors: Vec<usize>,
     },
-    Zip(Vec<Member>),
+    Zip {
+        members: Vec<Member>,
+        comment: String,
+    },
 }
 
 impl Layout {
@@ -33,7 +36,9 @@ impl Layout {
     pub fn tensors(&self) -> Vec<usize> {
         match self {
             Self::Flat { tensors, .. } => tensors.clone(),
-            Self::Zip(members) => members.iter().filter_map(|member| member.tensor).collect(),
+            Self::Zip { members, .. } => {
+                members.iter().filter_map(|member| member.tensor).collect()
+            }
         }
     }
 
@@ -41,7 +46,7 @@ impl Layout {
     pub fn least_len(&self, tensors: &[Stored<'_>]) -> u64 {
         let headers = match self {
             Self::Flat { header, .. } => header.len(),
-            Self::Zip(members) => members.iter().map(|member| member.head.len()).sum(),
+            Self::Zip { members, .. } => members.iter().map(|member| member.head.len()).sum(),
         };
         let data = self.tensors().into_iter().map(|tensor| tensors[tensor].byte_len() as u64);
         headers as u64 + data.sum::<u64>()
@@ -53,7 +58,7 @@ impl Layout {
                 out.write_all(header)?;
                 feed.copy(tensors.len(), out)
             }
-            Self::Zip(members) => zip::write(members, feed, out),
+            Self::Zip { members, comment } => zip::write(members, comment, feed, out),
         }
     }
 }
@@ -74,6 +79,12 @@ fn value_record(key: &str, value: &Plain) -> Record {
 
 fn metadata_record(name: &str, text: &str) -> Record {
     (format!("{METADATA_PREFIX}{name}"), text.into())
+}
+
+/// `None` if the tree has no settings.
+fn settings_record(contents: &Contents<'_>) -> Option<Record> {
+    let text = || records::settings_text(&contents.settings);
+    (!contents.settings.is_empty()).then(|| (records::SETTINGS_NAME.into(), text()))
 }
 
 /// Completes the records of a format that keeps them among its tensors.

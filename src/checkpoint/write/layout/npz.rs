@@ -1,7 +1,7 @@
 //! NumPy's `.npz`: a zip archive with one `.npy` array for each key.
 
 use super::zip::Member;
-use super::{ALIGNMENT, Layout, check_header_len, inline_records, value_record};
+use super::{ALIGNMENT, Layout, check_header_len, inline_records, settings_record, value_record};
 use crate::checkpoint::format::numpy::type_code;
 use crate::checkpoint::write::Contents;
 use crate::error::{Quoted, Result, bail};
@@ -18,11 +18,18 @@ pub fn npz(contents: &Contents<'_>, slashes: bool) -> Result<Layout> {
         }
     }
     let values = contents.values.iter().map(|&(key, value)| value_record(key, value));
-    for (name, text) in inline_records(contents, values.collect())? {
+    let mut records: Vec<_> = values.collect();
+    // NumPy lists every member as an array, but not the archive's comment, which holds 64 KiB.
+    let mut comment = String::new();
+    match settings_record(contents) {
+        Some((name, text)) if name.len() + text.len() <= u16::MAX.into() => comment = name + &text,
+        record => records.extend(record),
+    }
+    for (name, text) in inline_records(contents, records)? {
         let array = string_array(&text).map_err(|error| error.at(&name))?;
         members.push(Member::new(member_name(&name, false)?, array, None)?);
     }
-    Ok(Layout::Zip(members))
+    Ok(Layout::Zip { members, comment })
 }
 
 fn member_name(key: &str, slashes: bool) -> Result<String> {

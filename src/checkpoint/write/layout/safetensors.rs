@@ -7,7 +7,8 @@ use std::ops::Range;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::{
-    ALIGNMENT, Layout, Record, check_header_len, metadata_record, value_record, version_record,
+    ALIGNMENT, Layout, Record, check_header_len, metadata_record, settings_record, value_record,
+    version_record,
 };
 use crate::checkpoint::format::records;
 use crate::checkpoint::format::safetensors::dtype_name;
@@ -16,13 +17,14 @@ use crate::error::{Error, Quoted, Result, bail};
 
 const METADATA_KEY: &str = "__metadata__";
 
-/// One file for each part. All carry the metadata, and the first the persistent values.
+/// One file for each part. All carry the metadata, and the first the values and settings.
 pub fn safetensors(contents: &Contents<'_>, parts: &[Range<usize>]) -> Result<Vec<Layout>> {
     contents.tensors.iter().try_for_each(check_keys)?;
     let common = metadata(contents);
-    let mut values = contents.values.iter().map(|&(key, value)| value_record(key, value));
+    let values = contents.values.iter().map(|&(key, value)| value_record(key, value));
+    let mut once = values.chain(settings_record(contents));
     let file = |part: &Range<usize>| {
-        let records: Vec<_> = common.iter().cloned().chain(&mut values).collect();
+        let records: Vec<_> = common.iter().cloned().chain(&mut once).collect();
         file(&contents.tensors, part.clone(), &records)
     };
     parts.iter().map(file).collect()

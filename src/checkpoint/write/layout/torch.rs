@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::zip::Member;
-use super::{Layout, check_header_len, inline_records, value_record};
+use super::{Layout, check_header_len, inline_records, settings_record, value_record};
 use crate::checkpoint::format::pickle::op;
 use crate::checkpoint::format::records;
 use crate::checkpoint::format::torch::{RECORDS_MEMBER, check_limits, storage_class};
@@ -17,7 +17,7 @@ use crate::error::Result;
 /// Up to this many bytes, no pickle of ours comes near a limit of the reader.
 const SURELY_READABLE: usize = 2 << 20;
 
-/// One file for each part. The first carries the persistent values and the metadata.
+/// One file for each part. The first carries the persistent values, the settings and the metadata.
 pub fn torch(contents: &Contents<'_>, parts: &[Range<usize>]) -> Result<Vec<Layout>> {
     let (mut first, mut inexact) = (Pickle::new(), Vec::new());
     for &(key, value) in &contents.values {
@@ -37,6 +37,7 @@ pub fn torch(contents: &Contents<'_>, parts: &[Range<usize>]) -> Result<Vec<Layo
             beside.insert(name, text.into());
         }
     }
+    beside.extend(settings_record(contents).map(|(name, text)| (name, text.into())));
     let beside = (!beside.is_empty()).then(|| serde_json::Value::Object(beside).to_string());
 
     let heads = std::iter::once((first, beside));
@@ -80,7 +81,7 @@ fn file(
         members.push(member(RECORDS_MEMBER, records.into(), None)?);
     }
     members.push(member("version", "3\n".into(), None)?);
-    Ok(Layout::Zip(members))
+    Ok(Layout::Zip { members, comment: String::new() })
 }
 
 struct Pickle(Vec<u8>);

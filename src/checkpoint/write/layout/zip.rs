@@ -37,7 +37,12 @@ impl Member {
     }
 }
 
-pub(super) fn write(members: &[Member], feed: &mut Feed<'_>, out: &mut impl Write) -> Result<()> {
+pub(super) fn write(
+    members: &[Member],
+    comment: &str,
+    feed: &mut Feed<'_>,
+    out: &mut impl Write,
+) -> Result<()> {
     /// The extra field that PyTorch pads with.
     const PADDING: ExtraFieldId = ExtraFieldId::new(u16::from_le_bytes(*b"FB"));
     /// The fixed parts of a local header, and of each extra field.
@@ -72,6 +77,7 @@ pub(super) fn write(members: &[Member], feed: &mut Feed<'_>, out: &mut impl Writ
         let summary = DataDescriptorOutput::new(data.crc.finalize(), data.inner.compressed_bytes());
         data.inner.finish(summary).map_err(failed)?;
     }
+    archive.set_comment(comment);
     archive.finish().map(drop).map_err(failed)
 }
 

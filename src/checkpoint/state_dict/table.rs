@@ -1,0 +1,200 @@
+//! Keys in order and the tensors that they name. No change takes a pass over all of them.
+
+use std::fmt;
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+use crate::error::Result;
+use crate::tensor::AnyTensor;
+
+#[derive(Clone, Default)]
+pub(super) struct Table {
+    /// The map fills a gap with its last entry, so the keys keep their own order, in a ring.
+    keys: IndexMap<String, Link, RandomState>,
+    /// Where the ring starts.
+    first: usize,
+    slots: Vec<AnyTensor>,
+    /// How many keys name each slot.
+    counts: Vec<usize>,
+    /// The slots that no key names.
+    free: Vec<usize>,
+}
+
+/// A key's slot, and the indices of the keys before and after it.
+#[derive(Clone, Copy)]
+struct Link {
+    slot: usize,
+    before: usize,
+    after: usize,
+}
+
+impl Table {
+    /// `keys` differ, and each has the index of its tensor. Every tensor has a key.
+    pub fn new<'a>(tensors: Vec<AnyTensor>, keys: impl Iterator<Item = (&'a str, usize)>) -> Self {
+        let mut table = Self { counts: vec![0; tensors.len()], slots: tensors, ..Self::default() };
+        table.keys.reserve(table.slots.len());
+        keys.for_each(|(key, slot)| drop(table.point(key.into(), slot)));
+        table
+    }
+
+    pub fn get(&self, key: &str) -> Option<&AnyTensor> {
+        Some(&self.slots[self.keys.get(key)?.slot])
+    }
+
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut AnyTensor> {
+        Some(&mut self.slots[self.keys.get(key)?.slot])
+    }
+
+    /// Gives `key` a tensor of its own, and returns the one that it named.
+    pub fn insert(&mut self, key: String, tensor: AnyTensor) -> Option<AnyTensor> {
+        let slot = self.free.pop().unwrap_or(self.slots.len());
+        match self.slots.get_mut(slot) {
+            Some(free) => *free = tensor,
+            None => self.slots.push(tensor),
+        }
+        self.counts.resize(self.slots.len(), 0);
+        self.point(key, slot)
+    }
+
+    /// Makes `alias` name the tensor of `key`, and tells whether there is one.
+    pub fn tie(&mut self, alias: &str, key: &str) -> bool {
+        let slot = self.keys.get(key).map(|link| link.slot);
+        slot.map(|slot| self.point(alias.into(), slot)).is_some()
+    }
+
+    pub fn remove(&mut self, key: &str) -> Option<AnyTensor> {
+        let (gap, _, &Link { slot, before, after }) = self.keys.get_full(key)?;
+        self.join(before, after);
+        if self.first == gap {
+            self.first = after;
+        }
+        // The last entry is about to move into the gap, so its neighbours must point there.
+        let last = self.keys.len() - 1;
+        if last != gap {
+            let Link { before, after, .. } = self.keys[last];
+            (self.keys[before].after, self.keys[after].before) = (gap, gap);
+            if self.first == last {
+                self.first = gap;
+            }
+        }
+        self.keys.swap_remove_index(gap);
+        Some(self.release(slot))
+    }
+
+    /// A key that is there already keeps its place in the order.
+    fn point(&mut self, key: String, slot: usize) -> Option<AnyTensor> {
+        self.counts[slot] += 1;
+        let new = self.keys.len();
+        let last = self.keys.get_index(self.first).map_or(new, |(_, first)| first.before);
+        let entry = self.keys.entry(key);
+        let is_new = entry.index() == new;
+        let link = entry.or_insert(Link { slot, before: new, after: new });
+        let former = std::mem::replace(&mut link.slot, slot);
+        if is_new {
+            self.join(last, new);
+            self.join(new, self.first);
+        }
+        (!is_new).then(|| self.release(former))
+    }
+
+    fn join(&mut self, before: usize, after: usize) {
+        (self.keys[before].after, self.keys[after].before) = (after, before);
+    }
+
+    /// Takes note that one key fewer names `slot`.
+    fn release(&mut self, slot: usize) -> AnyTensor {
+        self.counts[slot] -= 1;
+        if self.counts[slot] > 0 {
+            return self.slots[slot].clone();
+        }
+        self.free.push(slot);
+        let nothing = AnyTensor::lazy(self.slots[slot].dtype(), &[]);
+        std::mem::replace(&mut self.slots[slot], nothing)
+    }
+
+    pub fn iter(&self) -> StateDictIter<'_> {
+        StateDictIter { keys: self.order(), slots: &self.slots }
+    }
+
+    fn order(&self) -> Order<'_> {
+        Order::new(&self.keys, self.first)
+    }
+
+    /// Each key and its tensor, with the position of that tensor's first key if this is not it.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &AnyTensor, Option<usize>)> {
+        let mut firsts = vec![None; self.slots.len()];
+        self.order().enumerate().map(move |(n, (key, slot))| {
+            let first = *firsts[slot].get_or_insert(n);
+            (key, &self.slots[slot], (first != n).then_some(first))
+        })
+    }
+
+    /// Calls `each` with every key, its tensor, and whether that has other keys.
+    pub fn try_for_each(
+        &self,
+        mut each: impl FnMut(&str, &AnyTensor, bool) -> Result<()>,
+    ) -> Result<()> {
+        self.order().try_for_each(|(key, slot)| each(key, &self.slots[slot], self.counts[slot] > 1))
+    }
+
+    pub fn try_for_each_mut(
+        &mut self,
+        mut each: impl FnMut(&str, &mut AnyTensor, bool) -> Result<()>,
+    ) -> Result<()> {
+        Order::new(&self.keys, self.first)
+            .try_for_each(|(key, slot)| each(key, &mut self.slots[slot], self.counts[slot] > 1))
+    }
+}
+
+/// Goes once around the ring, and gives each key with its slot.
+#[derive(Clone)]
+struct Order<'a> {
+    keys: &'a IndexMap<String, Link, RandomState>,
+    next: usize,
+    left: usize,
+}
+
+impl<'a> Order<'a> {
+    fn new(keys: &'a IndexMap<String, Link, RandomState>, first: usize) -> Self {
+        Self { keys, next: first, left: keys.len() }
+    }
+}
+
+impl<'a> Iterator for Order<'a> {
+    type Item = (&'a str, usize);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.left = self.left.checked_sub(1)?;
+        let (key, link) = self.keys.get_index(self.next)?;
+        self.next = link.after;
+        Some((key, link.slot))
+    }
+}
+
+/// The iterator of [`StateDict::iter`](super::StateDict::iter).
+#[derive(Clone)]
+pub struct StateDictIter<'a> {
+    keys: Order<'a>,
+    slots: &'a [AnyTensor],
+}
+
+impl<'a> Iterator for StateDictIter<'a> {
+    type Item = (&'a str, &'a AnyTensor);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.keys.next().map(|(key, slot)| (key, &self.slots[slot]))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.keys.left, Some(self.keys.left))
+    }
+}
+
+impl ExactSizeIterator for StateDictIter<'_> {}
+
+impl fmt::Debug for StateDictIter<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.clone()).finish()
+    }
+}
