@@ -4,6 +4,7 @@ mod by_slot;
 mod containers;
 pub mod derive_support;
 mod gate;
+mod guess;
 mod hold;
 mod inventory;
 mod leaf;
@@ -22,6 +23,7 @@ mod walker_mut;
 mod zip;
 
 pub(crate) use by_slot::BySlot;
+pub(crate) use guess::is_optimizer_state_or_scale;
 pub(crate) use hold::hold;
 pub(crate) use inventory::{Inventory, Item, Names, saved_keys};
 pub(crate) use leaf::Slot;
