@@ -1,25 +1,30 @@
 //! Saving a tree: the options, and saves in the background.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex};
 
 use super::snapshot::Snapshot;
-use super::write::{self, Contents, Options, Source};
-use crate::error::{Error, Result};
-use crate::memory::{Observer, Progress};
+use super::write::{self, Background, Contents, Destination, Kept, Options, Source};
+use crate::error::{Error, Quoted, Result};
+use crate::memory::{Observer, Progress, lock};
 use crate::tensor::DType;
-use crate::tree::DeviceResident;
+use crate::tree::{DeviceResident, Pattern};
 
 /// Where and how to save. A path alone converts into one with the defaults.
 ///
 /// The extension chooses the format: PyTorch's for `.pt`, `.pth`, `.bin`, `.ckpt` and `.tar`,
-/// NumPy's for `.npz`, and otherwise safetensors. A folder means its `model.safetensors`.
+/// NumPy's for `.npz`, and otherwise safetensors. A folder means its `model.safetensors`. The
+/// extension of another format, such as `.pkl` or `.gguf`, is an error, and so is a URL.
 ///
 /// A save that fails, is cancelled or is killed leaves one whole checkpoint. After an error that is
 /// the earlier one, unless the message says that the new one is in place. The new file keeps the
-/// earlier one's mode. A symbolic link is replaced, and what it points to is left alone.
+/// earlier one's mode. A symbolic link is replaced, and what it points to is left alone. A read-only
+/// checkpoint is never replaced.
+///
+/// Within a process, saves to one checkpoint commit in the order in which they started.
 ///
 /// ```
 /// use paramtree::ndarray::Array1;
@@ -40,18 +45,31 @@ pub struct Save {
     options: Options,
     metadata: BTreeMap<String, String>,
     observer: Observer,
+    on_kept: Option<KeptCallback>,
+}
+
+#[derive(Clone)]
+struct KeptCallback(Arc<Mutex<KeptFn>>);
+
+type KeptFn = dyn FnMut(&str, DType) + Send;
+
+impl fmt::Debug for KeptCallback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
 }
 
 impl Save {
     /// Saves to a file, a shard index or a folder.
     ///
-    /// A path that ends in a separator is a folder, and is created. A file's folder must exist.
+    /// A path that ends in a separator is a folder. Missing folders are created.
     pub fn new(path: impl AsRef<Path>) -> Self {
         Self {
             path: path.as_ref().into(),
             options: Options::default(),
             metadata: BTreeMap::new(),
             observer: Observer::default(),
+            on_kept: None,
         }
     }
 
@@ -75,8 +93,8 @@ impl Save {
 
     /// Whether to replace an earlier checkpoint, be it one file or shards. On by default.
     ///
-    /// Without it, finding one is an error that wraps [`std::io::ErrorKind::AlreadyExists`]. The
-    /// save looks once, as it starts, so this is no lock against other processes.
+    /// Without it, finding one is an error that wraps [`std::io::ErrorKind::AlreadyExists`]. Of
+    /// several such saves that race, in threads or in processes, exactly one succeeds.
     pub fn overwrite(mut self, overwrite: bool) -> Self {
         self.options.overwrite = overwrite;
         self
@@ -91,11 +109,48 @@ impl Save {
         self
     }
 
-    /// Casts float tensors to this float type as they are written, and leaves others as they are.
+    /// Casts the parameters to this float type as they are written.
     ///
-    /// A finite value that would overflow is an error.
+    /// Other floats are cast only to a wider type, since a step, a rotary frequency or a
+    /// quantisation scale does not bear rounding. Nor is optimizer state narrowed, as far as its
+    /// keys reveal it. In a file, or a tree with no [`Param`](crate::Param), the parameters are
+    /// those that [`Role::guess`](crate::Role::guess) takes for such.
+    ///
+    /// A finite value that would overflow is an error, and so is a tensor that would become all
+    /// zeros.
+    ///
+    /// ```
+    /// use paramtree::{DType, DeviceResident, Save, StateDict, Tensor};
+    ///
+    /// let vector = Tensor::<f32>::zeros(vec![8])?;
+    /// let keys = ["fc.weight", "norm.weight", "rope.inv_freq"];
+    /// let model = StateDict::from_iter(keys.map(|key| (key, vector.clone())));
+    /// let folder = tempfile::tempdir()?;
+    ///
+    /// let save = Save::new(&folder).dtype(DType::BF16).dtype_for("norm.*", DType::F32);
+    /// model.save(save.on_kept(|key, dtype| println!("{key} stays {dtype}")))?;
+    /// let saved = StateDict::scan(&folder)?;
+    /// assert_eq!(keys.map(|key| saved[key].dtype()), [DType::BF16, DType::F32, DType::F32]);
+    /// # Ok::<(), paramtree::Error>(())
+    /// ```
     pub fn dtype(mut self, dtype: DType) -> Self {
-        self.options.dtype = Some(dtype);
+        self.options.dtypes.general = Some(dtype);
+        self
+    }
+
+    /// Casts the floats whose keys match to this type, whether they are parameters or not.
+    ///
+    /// It overrides [`dtype`](Self::dtype) and earlier patterns. Patterns are those of a
+    /// [`Load`](crate::Load), and one that matches no float tensor is an error.
+    pub fn dtype_for(mut self, pattern: impl Into<String>, dtype: DType) -> Self {
+        self.options.dtypes.by_pattern.push((Pattern::new(pattern), dtype));
+        self
+    }
+
+    /// After the save, calls `callback` with the key and the stored dtype of each float tensor
+    /// that [`dtype`](Self::dtype) did not narrow. Without one, a warning in the log sums them up.
+    pub fn on_kept(mut self, callback: impl FnMut(&str, DType) + Send + 'static) -> Self {
+        self.on_kept = Some(KeptCallback(Arc::new(Mutex::new(callback))));
         self
     }
 
@@ -122,17 +177,53 @@ impl Save {
         self
     }
 
-    /// Writes `contents`, with this save's metadata over its own.
+    /// Starts the save and writes `contents`.
     pub(crate) fn write(&self, contents: Contents<'_>, source: &mut dyn Source) -> Result<()> {
-        // The new binding shortens the lifetime, so that it can borrow from `self`.
-        let mut contents: Contents<'_> = contents;
-        contents.metadata.extend(self.metadata.iter().map(|(name, text)| (&**name, &**text)));
-        write::write(&self.path, self.options, contents, source, &self.observer)
-            .map_err(|e| self.blame(e))
+        self.clone().start().write(contents, source)
+    }
+
+    /// Fixes what the path means, and the order among saves to it.
+    fn start(self) -> Started {
+        Started { destination: Destination::reserve(&self.path, &self.options), save: self }
+    }
+
+    fn tell_of(&self, kept: &Kept<'_>) {
+        if let Some(KeptCallback(callback)) = &self.on_kept {
+            kept.iter().for_each(|&(key, dtype)| lock(callback)(key, dtype));
+        } else if let Some((key, dtype)) = kept.first() {
+            log::warn!(
+                "{}: only parameters are narrowed, so {} of the tensors kept their precision, \
+                 such as {} in {dtype}; `Save::dtype_for` chooses otherwise",
+                self.path.display(),
+                kept.len(),
+                Quoted(key),
+            );
+        }
     }
 
     fn blame(&self, error: Error) -> Error {
         error.context(format_args!("cannot save {}", self.path.display()))
+    }
+}
+
+/// A save that later ones to its path wait for.
+pub(super) struct Started {
+    save: Save,
+    destination: Result<Destination>,
+}
+
+impl Started {
+    /// Writes `contents`, with the save's metadata over its own.
+    pub fn write(self, contents: Contents<'_>, source: &mut dyn Source) -> Result<()> {
+        let Self { save, destination } = self;
+        // The new binding shortens the lifetime, so that it can borrow from `save`.
+        let mut contents: Contents<'_> = contents;
+        contents.metadata.extend(save.metadata.iter().map(|(name, text)| (&**name, &**text)));
+        let kept = destination
+            .and_then(|to| write::write(to, &save.options, contents, source, &save.observer))
+            .map_err(|error| save.blame(error))?;
+        save.tell_of(&kept);
+        Ok(())
     }
 }
 
@@ -144,7 +235,9 @@ impl<P: AsRef<Path>> From<P> for Save {
 
 /// A save that runs on a thread of its own, from [`DeviceResident::save_in_background`].
 ///
-/// Dropping it waits too, but can only log a failure.
+/// Dropping it waits too. A failure then goes to the log, or to standard error if no logger takes
+/// it. On Unix, a program that ends without dropping it, as through [`std::process::exit`], also
+/// waits and prints a failure.
 ///
 /// ```
 /// use paramtree::ndarray::Array1;
@@ -159,13 +252,13 @@ impl<P: AsRef<Path>> From<P> for Save {
 /// # Ok::<(), paramtree::Error>(())
 /// ```
 #[derive(Debug)]
-#[must_use = "dropping it waits for the save, and hides its error"]
-pub struct SaveHandle(Option<JoinHandle<Result<()>>>);
+#[must_use = "dropping it waits for the save, and can only print its error"]
+pub struct SaveHandle(Option<Background>);
 
 impl SaveHandle {
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn is_finished(&self) -> bool {
-        self.0.as_ref().is_none_or(JoinHandle::is_finished)
+        self.0.as_ref().is_none_or(Background::is_finished)
     }
 
     /// Waits for the save, and gives its result. A panic in its progress callback goes on here.
@@ -177,23 +270,23 @@ impl SaveHandle {
 
 impl Drop for SaveHandle {
     fn drop(&mut self) {
-        if let Some(Ok(Err(error))) = self.0.take().map(JoinHandle::join) {
-            log::error!("{error}");
+        if let Some(Ok(Err(error))) = self.0.take().map(Background::join) {
+            write::report(&error);
         }
     }
 }
 
 pub(crate) fn save(tree: &(impl DeviceResident + ?Sized), save: Save) -> Result<()> {
-    Snapshot::take(tree).map_err(|error| save.blame(error))?.write(&save)
+    // The snapshot comes first: it may wait for a thread that is itself about to save here.
+    let snapshot = Snapshot::take(tree).map_err(|error| save.blame(error))?;
+    snapshot.write(save.start())
 }
 
 pub(crate) fn save_in_background(
     tree: &(impl DeviceResident + ?Sized),
-    mut save: Save,
+    save: Save,
 ) -> Result<SaveHandle> {
     let snapshot = Snapshot::take(tree).map_err(|error| save.blame(error))?;
-    // The caller is free to change the working folder before the thread starts.
-    save.path = std::path::absolute(&save.path).map_err(|error| save.blame(error.into()))?;
-    let thread = thread::Builder::new().name("paramtree-save".into());
-    Ok(SaveHandle(Some(thread.spawn(move || snapshot.write(&save))?)))
+    let (path, started) = (save.path.clone(), save.start());
+    Ok(SaveHandle(Some(Background::spawn(&path, move || snapshot.write(started))?)))
 }

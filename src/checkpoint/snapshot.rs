@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Save;
 use super::plain::Plain;
+use super::save::Started;
 use super::write::{Contents, Source, Span, Stored};
 use crate::error::Result;
 use crate::memory::{self, Buffer, Piece};
@@ -26,7 +26,7 @@ impl Snapshot {
         Ok(Self(inventory))
     }
 
-    pub fn write(&self, save: &Save) -> Result<()> {
+    pub fn write(&self, save: Started) -> Result<()> {
         let Inventory { leaves, values, .. } = &self.0;
         let tensors = leaves.iter().map(|leaf| {
             let mut keys = saved_keys(&leaf.names);

@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use std::path::Path;
+
 pub(super) use imp::{reserve, start_writeback};
 
 /// How many files this process may have open.
@@ -16,6 +18,46 @@ pub(super) fn open_file_limit() -> usize {
     }
     usize::MAX
 }
+
+/// The name of this machine, if it has one.
+pub(super) fn host_name() -> Option<Vec<u8>> {
+    #[cfg(unix)]
+    {
+        let mut name = [0_u8; 256];
+        // SAFETY: the call writes no more bytes than it is told that the array has.
+        let status = unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len()) };
+        (status == 0).then(|| name.into_iter().take_while(|&byte| byte != 0).collect())
+    }
+    #[cfg(not(unix))]
+    std::env::var_os("COMPUTERNAME").map(std::ffi::OsString::into_encoded_bytes)
+}
+
+/// Whether the file's permissions forbid this process to write to it.
+#[cfg(unix)]
+pub(super) fn denies_writing(path: &Path) -> bool {
+    std::ffi::CString::new(path.as_os_str().as_encoded_bytes()).is_ok_and(|path| {
+        // SAFETY: the call only reads the string, which ends in a NUL and outlives it.
+        let status =
+            unsafe { libc::faccessat(libc::AT_FDCWD, path.as_ptr(), libc::W_OK, libc::AT_EACCESS) };
+        status != 0 && std::io::Error::last_os_error().raw_os_error() == Some(libc::EACCES)
+    })
+}
+
+#[cfg(not(unix))]
+pub(super) fn denies_writing(_: &Path) -> bool {
+    false
+}
+
+/// Has `hook` run when `main` returns or `exit` is called, while other threads still run.
+#[cfg(unix)]
+pub(super) fn at_exit(hook: extern "C" fn()) {
+    // SAFETY: `hook` is a safe function. A library that is unloaded runs its hooks first.
+    unsafe { libc::atexit(hook) };
+}
+
+/// Windows may have stopped the other threads by the time that it runs such a hook.
+#[cfg(not(unix))]
+pub(super) fn at_exit(_: extern "C" fn()) {}
 
 #[cfg(target_os = "linux")]
 mod imp {

@@ -62,14 +62,15 @@ fn cancelling_or_panicking_at_any_report_changes_nothing() -> Outcome {
 fn a_save_spares_the_files_of_one_that_is_still_running() -> Outcome {
     for (outer, inner) in [(1, 1), (1, 3), (3, 1), (3, 3)] {
         let folder = tempdir()?;
-        let path = folder.path().to_owned();
+        let path = folder.path().join("inner.pt");
         Model::at(2).save(in_files(&folder, outer).progress(move |_| {
             Model::at(1).save(in_files(&path, inner)).unwrap();
             assert_eq!(step_at(&path), 1);
             Continue(())
         }))?;
-        assert_eq!(step_at(&folder), 2);
-        assert_eq!(listing(&folder).len(), outer + usize::from(outer > 1));
+        assert_eq!(step_at(folder.path().join(NAMES[0])), 2);
+        let files = |count| count + usize::from(count > 1);
+        assert_eq!(listing(&folder).len(), files(outer) + files(inner));
     }
     Ok(())
 }

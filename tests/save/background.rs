@@ -66,7 +66,8 @@ fn a_fault_of_the_tree_shows_at_once_and_one_of_the_disk_on_waiting() -> Outcome
     let folder = tempdir()?;
     let lazy = Model { layers: vec![Tensor::lazy(3)], step: 1 };
     assert_fails(lazy.save_in_background(&folder).map(drop), ErrorKind::Unfilled, "layers.0");
-    let saving = Model::at(1).save_in_background(folder.path().join("missing/model.pt"))?;
+    std::fs::write(folder.path().join("file"), "no folder")?;
+    let saving = Model::at(1).save_in_background(folder.path().join("file/model.pt"))?;
     assert_fails(saving.wait(), ErrorKind::Io, "model.pt");
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Paths, modes and links.
 
-use std::fs;
+use std::{fs, io};
 
 use paramtree::{Checkpoint, DeviceResident, ErrorKind, Format, Save};
 use tempfile::tempdir;
@@ -25,16 +25,95 @@ fn the_extension_chooses_the_format() -> Outcome {
 }
 
 #[test]
-fn only_a_folder_that_is_named_as_one_is_created() -> Outcome {
+fn missing_folders_are_created() -> Outcome {
     let folder = tempdir()?;
-    let missing = folder.path().join("missing/model.safetensors");
-    assert_fails(Model::at(1).save(&missing), ErrorKind::Io, &missing.display().to_string());
-    assert!(listing(&folder).is_empty());
+    for (name, atomic) in [("a/b/model.pt", true), ("c/d/model.pt", false)] {
+        Model::at(1).save(Save::new(folder.path().join(name)).atomic(atomic))?;
+        assert_eq!(step_at(folder.path().join(name)), 1);
+    }
+    let error = Model::at(1).save(folder.path().join("a/b/model.pt/model.pt")).unwrap_err();
+    assert_eq!(error.downcast_ref().map(io::Error::kind), Some(io::ErrorKind::NotADirectory));
 
     Model::at(1).save(folder.path().join("runs/first/"))?;
     assert_eq!(listing(folder.path().join("runs/first")), ["model.safetensors"]);
     Model::at(2).save(in_files(folder.path().join("second"), 2))?;
     assert_eq!(step_at(folder.path().join("second/model.safetensors.index.json")), 2);
+    Ok(())
+}
+
+#[test]
+fn the_extension_of_another_format_is_refused() -> Outcome {
+    let folder = tempdir()?;
+    for extension in "keras msgpack pkl PKL h5 gguf onnx npy tflite pb joblib pt.gz zip".split(' ')
+    {
+        let name = format!("new/model.{extension}");
+        assert_fails(Model::at(1).save(folder.path().join(&name)), ErrorKind::Format, &name);
+    }
+    assert!(listing(&folder).is_empty());
+    Ok(())
+}
+
+#[test]
+fn a_read_only_file_index_or_shard_is_not_replaced() -> Outcome {
+    for (earlier, protected) in [(1, 0), (2, 1), (2, 2)] {
+        let folder = tempdir()?;
+        Model::at(1).save(in_files(&folder, earlier))?;
+        let before = listing(&folder);
+        protect(&folder.path().join(&before[protected]))?;
+        for (files, atomic) in [(1, true), (1, false), (3, true), (3, false)] {
+            let outcome = Model::at(2).save(in_files(&folder, files).atomic(atomic));
+            assert_fails(outcome, ErrorKind::Io, &format!("{} is read-only", before[protected]));
+            assert_eq!((step_at(&folder), &listing(&folder)), (1, &before));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_file_that_is_made_read_only_during_a_save_is_not_replaced() -> Outcome {
+    let folder = tempdir()?;
+    let path = folder.path().join("model.pt");
+    Model::at(1).save(&path)?;
+    let save = Save::new(&path).progress(move |_| {
+        protect(&path).unwrap();
+        std::ops::ControlFlow::Continue(())
+    });
+    assert_fails(Model::at(2).save(save), ErrorKind::Io, "read-only");
+    assert_eq!((step_at(&folder), listing(&folder).len()), (1, 1));
+    Ok(())
+}
+
+fn protect(path: &std::path::Path) -> io::Result<()> {
+    let mut permissions = path.metadata()?.permissions();
+    permissions.set_readonly(true);
+    fs::set_permissions(path, permissions)
+}
+
+#[cfg(unix)]
+#[test]
+fn shards_of_a_name_with_a_backslash_can_be_read_and_replaced() -> Outcome {
+    for atomic in [true, false] {
+        let folder = tempdir()?;
+        let path = folder.path().join("a\\b.safetensors");
+        for (step, files) in (1..).zip([1, 2, 3, 1]) {
+            Model::at(step).save(in_files(&path, files).atomic(atomic))?;
+            assert_eq!(step_at(&path), step);
+            assert_eq!(listing(&folder).len(), files + usize::from(files > 1));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_name_that_is_too_long_for_shards_keeps_the_earlier_file() -> Outcome {
+    let folder = tempdir()?;
+    let path = folder.path().join("x".repeat(240) + ".pt");
+    Model::at(1).save(&path)?;
+    for atomic in [true, false] {
+        assert_fails(Model::at(2).save(in_files(&path, 2).atomic(atomic)), ErrorKind::Io, "long");
+        assert_eq!((step_at(&path), listing(&folder).len()), (1, 1));
+    }
     Ok(())
 }
 
@@ -88,7 +167,7 @@ fn any_valid_file_name_works() -> Outcome {
 #[test]
 fn new_files_keep_the_earlier_mode() -> Outcome {
     use std::os::unix::fs::PermissionsExt;
-    for (mode, atomic) in [(0o600, true), (0o666, true), (0o640, false), (0o444, true)] {
+    for (mode, atomic) in [(0o600, true), (0o666, true), (0o640, false)] {
         let folder = tempdir()?;
         let path = folder.path().join("model.safetensors");
         Model::at(1).save(&path)?;
@@ -110,9 +189,11 @@ fn saving_into_a_hub_snapshot_leaves_its_blobs_alone() -> Outcome {
         let (blobs, snapshot) = (tempdir()?, tempdir()?);
         Model::at(1).save(in_files(&blobs, earlier))?;
         for name in listing(&blobs) {
+            protect(&blobs.path().join(&name))?;
             std::os::unix::fs::symlink(blobs.path().join(&name), snapshot.path().join(&name))?;
         }
-        Model::at(2).save(in_files(&snapshot, files).atomic(atomic))?;
+        // The second save finds the mode that the first one gave.
+        (0..2).try_for_each(|_| Model::at(2).save(in_files(&snapshot, files).atomic(atomic)))?;
         assert_eq!((step_at(&blobs), step_at(&snapshot)), (1, 2));
         assert!(listing(&snapshot).iter().all(|name| !snapshot.path().join(name).is_symlink()));
     }

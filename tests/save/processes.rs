@@ -15,13 +15,13 @@ use crate::common::*;
 
 const FOLDER: &str = "PARAMTREE_TEST_FOLDER";
 const NUMBER: &str = "PARAMTREE_TEST_NUMBER";
-const READY: &str = "the child is ready";
+pub const READY: &str = "the child is ready";
 
 /// Every change from one layout to another comes up in this cycle of file counts.
 const CYCLE: [usize; 6] = [1, 1, 3, 3, 2, 6];
 
 /// Runs the current test again, after the shell commands in `setup`.
-fn spawn(setup: &str, folder: &Path, number: u32) -> io::Result<Child> {
+pub fn spawn(setup: &str, folder: &Path, number: u32) -> io::Result<Child> {
     Command::new("sh")
         .args(["-c", &format!("{setup}\nexec \"$@\""), "sh"])
         .arg(env::current_exe()?)
@@ -33,22 +33,22 @@ fn spawn(setup: &str, folder: &Path, number: u32) -> io::Result<Child> {
 }
 
 /// In a child, what [`spawn`] was given.
-fn as_child() -> Option<(PathBuf, u32)> {
+pub fn as_child() -> Option<(PathBuf, u32)> {
     Some((env::var_os(FOLDER)?.into(), env::var(NUMBER).ok()?.parse().ok()?))
 }
 
-fn wait_until_ready(child: &mut Child) {
+pub fn wait_until_ready(child: &mut Child) {
     let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
     assert!(lines.any(|line| line.unwrap().contains(READY)));
 }
 
-fn assert_passes(child: Child) {
+pub fn assert_passes(child: Child) {
     let output = child.wait_with_output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && report.contains("1 passed"), "{report}");
 }
 
-fn kill(mut child: Child) -> io::Result<()> {
+pub fn kill(mut child: Child) -> io::Result<()> {
     assert!(child.try_wait()?.is_none(), "the child stopped by itself");
     child.kill()?;
     child.wait().map(drop)
@@ -206,4 +206,21 @@ fn a_set_may_have_more_shards_than_the_process_may_open_files() -> Outcome {
     (3..=4).try_for_each(|step| model(step).save(save.clone()))?;
     assert_fails(StateDict::read(opened).map(drop), ErrorKind::Io, "has changed");
     Ok(())
+}
+
+#[test]
+fn a_url_is_an_error_that_makes_no_folder() -> Outcome {
+    let Some((folder, _)) = as_child() else {
+        let folder = tempdir()?;
+        assert_passes(spawn(&format!("cd \"${FOLDER}\""), folder.path(), 0)?);
+        assert_eq!(listing(&folder), ["run:", "run:1"]);
+        return Ok(());
+    };
+    for url in ["s3://bucket/x", "gs://bucket/x/", "hf://a/b.pt", "s3:/bucket/x/", "file://x.pt"] {
+        assert_fails(Model::at(1).save(url), ErrorKind::InvalidInput, "URL");
+        assert_fails(Model::at(1).save(in_files(url, 2)), ErrorKind::InvalidInput, url);
+    }
+    assert_fails(Model::at(1).save(folder.join("s3://bucket/x/")), ErrorKind::InvalidInput, "URL");
+    Model::at(1).save("run:1/model.pt")?;
+    Ok(Model::at(1).save("./run:/model.pt")?)
 }

@@ -1,4 +1,4 @@
-//! Saves to a disk that is full, or whose syncs fail.
+//! Saves to a disk that is full, whose syncs fail, or whose folder holds many files.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
@@ -153,4 +153,47 @@ fn whichever_sync_fails_the_error_tells_which_checkpoint_is_there() -> Outcome {
         assert_eq!(seen, [atomic.then_some(1), Some(2)]);
     }
     Ok(())
+}
+
+#[cfg(target_env = "gnu")]
+mod crowded {
+    use std::sync::LazyLock;
+
+    use super::*;
+
+    thread_local! {
+        static ENTRIES_READ: Cell<usize> = const { Cell::new(0) };
+    }
+
+    type ReadDir = unsafe extern "C" fn(*mut libc::DIR) -> *mut libc::dirent64;
+
+    /// Takes the place of the C library's, in this test binary.
+    #[unsafe(no_mangle)]
+    unsafe extern "C" fn readdir64(folder: *mut libc::DIR) -> *mut libc::dirent64 {
+        // SAFETY: the C library has a function of this name and type.
+        static REAL: LazyLock<ReadDir> = LazyLock::new(|| unsafe {
+            std::mem::transmute(libc::dlsym(libc::RTLD_NEXT, c"readdir64".as_ptr()))
+        });
+        ENTRIES_READ.set(ENTRIES_READ.get() + 1);
+        // SAFETY: the caller keeps that function's contract.
+        unsafe { REAL(folder) }
+    }
+
+    #[test]
+    fn saves_into_one_folder_list_a_bounded_part_of_it_and_still_tidy_up() -> Outcome {
+        const SAVES: usize = 1500;
+        let (folder, tiny) = (tempfile::tempdir()?, [Tensor::from(Array1::<u8>::ones(1))]);
+        let litter = folder.path().join(".paramtree-00112233aabbccdd-head.tmp");
+        ENTRIES_READ.set(0);
+        for step in 0..SAVES {
+            if step == SAVES - 20 {
+                fs::File::create(&litter)?.set_modified(std::time::UNIX_EPOCH)?;
+            }
+            tiny.save(Save::new(folder.path().join(format!("{step}.pt"))).sync(false))?;
+        }
+        let read = ENTRIES_READ.get();
+        assert!((1..=110 * SAVES).contains(&read), "{read} entries were read");
+        assert!(!litter.exists());
+        Ok(())
+    }
 }

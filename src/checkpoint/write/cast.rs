@@ -3,7 +3,7 @@
 use super::{Contents, Source, Span};
 use crate::checkpoint::read::room;
 use crate::error::{Result, bail};
-use crate::tensor::{DType, cast};
+use crate::tensor::{DType, byte_len, cast};
 
 /// A source whose floats come out in another dtype.
 pub(super) struct Cast<'a> {
@@ -18,27 +18,58 @@ struct Change<'a> {
     key: &'a str,
     from: DType,
     to: DType,
+    /// The tensor's bytes in the file.
+    len: usize,
+    /// Whether a value so far was other than zero: before the cast, and after it.
+    had_nonzero: bool,
+    has_nonzero: bool,
+}
+
+impl Change<'_> {
+    /// Casts the part of the tensor that starts at `offset` in the file.
+    fn apply(&mut self, before: &[u8], after: &mut [u8], offset: usize) -> Result<()> {
+        let Self { from, to, .. } = *self;
+        cast(from, before, to, after)?;
+        if from == to || self.has_nonzero {
+            return Ok(());
+        }
+        self.has_nonzero = any_nonzero(to, after);
+        self.had_nonzero = self.had_nonzero || any_nonzero(from, before);
+        if offset + after.len() == self.len && self.had_nonzero && !self.has_nonzero {
+            bail!(Mismatch, "all of its {from} values are so small that they are zero in {to}");
+        }
+        Ok(())
+    }
+}
+
+/// Whether any of these floats has a bit set other than its sign.
+fn any_nonzero(dtype: DType, bytes: &[u8]) -> bool {
+    let is_last_byte = |n: usize| (n + 1).is_multiple_of(dtype.size());
+    let signs = u64::from_le_bytes(std::array::from_fn(|n| u8::from(is_last_byte(n)) << 7));
+    // Blocks without a branch inside, so that a tensor of zeros is passed at the speed of memory.
+    bytes.chunks(512).any(|block| {
+        let (words, rest) = block.as_chunks::<8>();
+        let mut last = [0; 8];
+        last[..rest.len()].copy_from_slice(rest);
+        let bits = words.iter().fold(0, |bits, word| bits | u64::from_le_bytes(*word));
+        (bits | u64::from_le_bytes(last)) & !signs != 0
+    })
 }
 
 impl<'a> Cast<'a> {
-    /// Gives the floats in `contents` their new dtype.
+    /// Gives each tensor in `contents` its entry of `dtypes`, which may be empty.
     pub fn new<'keys: 'a>(
         contents: &mut Contents<'keys>,
-        dtype: Option<DType>,
+        dtypes: Vec<DType>,
         inner: &'a mut dyn Source,
-    ) -> Result<Self> {
-        let mut changes = Vec::new();
-        if let Some(dtype) = dtype {
-            if !dtype.is_float() {
-                bail!(InvalidInput, "only floats are cast, and {dtype} is not a float type");
-            }
-            for tensor in &mut contents.tensors {
-                let from = tensor.dtype;
-                tensor.dtype = if from.is_float() { dtype } else { from };
-                changes.push(Change { key: tensor.key, from, to: tensor.dtype });
-            }
-        }
-        Ok(Self { inner, changes, scratch: Vec::new() })
+    ) -> Self {
+        let changes = contents.tensors.iter_mut().zip(dtypes).map(|(tensor, to)| {
+            let from = std::mem::replace(&mut tensor.dtype, to);
+            // A size that overflows is refused by `Contents::check`.
+            let len = byte_len(to, tensor.shape).unwrap_or(0);
+            Change { key: tensor.key, from, to, len, had_nonzero: false, has_nonzero: false }
+        });
+        Self { inner, changes: changes.collect(), scratch: Vec::new() }
     }
 
     fn keeps(&self, tensor: usize) -> bool {
@@ -79,8 +110,8 @@ impl Source for Cast<'_> {
                 None => (before, fetched) = fetched.split_at(len),
             }
             (after, out) = out.split_at_mut(span.len);
-            let Change { key, from, to } = self.changes[tensor];
-            cast(from, before, to, after).map_err(|error| error.at(key))?;
+            let change = &mut self.changes[tensor];
+            change.apply(before, after, span.offset).map_err(|error| error.at(change.key))?;
         }
         Ok(())
     }

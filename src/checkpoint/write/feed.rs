@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice, Write};
 use std::ops::Range;
 
+use super::background::watching;
 use super::{Source, Span, Stored};
 use crate::checkpoint::read::room;
 use crate::error::Result;
@@ -35,7 +36,7 @@ impl<'a> Feed<'a> {
         observer: &'a Observer,
     ) -> Result<Self> {
         let total = order.iter().map(|&tensor| tensors[tensor].byte_len() as u64).sum();
-        observer.report(0, total)?;
+        watching(|| observer.report(0, total))?;
         let meter = Meter { observer, done: 0, reported: 0, total };
         Ok(Self { tensors, source, order, next: 0, stage: Vec::new(), ready: 0..0, meter })
     }
@@ -146,6 +147,6 @@ impl Meter<'_> {
             return Ok(());
         }
         self.reported = self.done;
-        self.observer.report(self.done, self.total)
+        watching(|| self.observer.report(self.done, self.total))
     }
 }

@@ -2,13 +2,17 @@
 //!
 //! A save has three stages. [`layout`] decides every byte but the tensors', and refuses what the
 //! format cannot hold before the disk is touched. [`feed`] streams the tensors into those files.
-//! [`replace`] puts them in the earlier checkpoint's place.
+//! [`replace`] puts them in the earlier checkpoint's place, once [`queue`] says that the saves
+//! which started before this one have ended.
 
+mod background;
 mod cast;
 mod contents;
+mod dtypes;
 mod feed;
 mod layout;
 mod output;
+mod queue;
 mod replace;
 mod shards;
 mod target;
@@ -16,25 +20,28 @@ mod target;
 use std::fs::File;
 use std::path::Path;
 
+pub(crate) use self::background::{Background, report};
 use self::cast::Cast;
 pub(crate) use self::contents::{Contents, Source, Span, Stored};
+use self::dtypes::Dtypes;
+pub(crate) use self::dtypes::Kept;
 use self::feed::Feed;
 use self::layout::Layout;
 use self::output::Output;
+use self::queue::Ticket;
 use self::replace::{Draft, Overwrite};
 use self::target::{Kind, Target};
 use crate::error::{Result, bail};
 use crate::memory::Observer;
-use crate::tensor::DType;
 
 /// The options of [`Save`](super::Save) that shape the files.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Options {
     pub sync: bool,
     pub atomic: bool,
     pub overwrite: bool,
     pub max_shard_bytes: Option<u64>,
-    pub dtype: Option<DType>,
+    pub dtypes: Dtypes,
     pub slash_names: bool,
 }
 
@@ -45,21 +52,34 @@ impl Default for Options {
             atomic: true,
             overwrite: true,
             max_shard_bytes: None,
-            dtype: None,
+            dtypes: Dtypes::default(),
             slash_names: false,
         }
     }
 }
 
-/// Writes a checkpoint at `path`.
-pub(crate) fn write(
-    path: &Path,
-    options: Options,
-    mut contents: Contents<'_>,
+/// Where a save goes, and its place in the order of this process's saves to there.
+pub(crate) struct Destination {
+    target: Target,
+    ticket: Ticket,
+}
+
+impl Destination {
+    pub fn reserve(path: &Path, options: &Options) -> Result<Self> {
+        let target = Target::resolve(path, options)?;
+        Ok(Self { ticket: Ticket::take(&target.file())?, target })
+    }
+}
+
+/// Writes a checkpoint, and returns the tensors that its dtype did not narrow.
+pub(crate) fn write<'a>(
+    Destination { target, ticket }: Destination,
+    options: &Options,
+    mut contents: Contents<'a>,
     source: &mut dyn Source,
     observer: &Observer,
-) -> Result<()> {
-    let target = Target::resolve(path, options)?;
+) -> Result<Kept<'a>> {
+    ticket.begin_writing();
     if !options.atomic && source.needs_files_in(&target.folder) {
         bail!(
             InvalidInput,
@@ -67,10 +87,10 @@ pub(crate) fn write(
              many to hold open; save to another folder"
         );
     }
-    if !options.overwrite {
-        target.check_vacant()?;
-    }
-    let mut source = Cast::new(&mut contents, options.dtype, source)?;
+    // The commit looks again. This spares writing what cannot be committed.
+    replace::check_replaceable(&target)?;
+    let (dtypes, kept) = options.dtypes.choose(&contents.tensors, target.kind)?;
+    let mut source = Cast::new(&mut contents, dtypes, source);
     contents.check()?;
 
     let parts = shards::split(&contents.tensors, options.max_shard_bytes);
@@ -91,7 +111,10 @@ pub(crate) fn write(
 
     let sharded = parts.len() > 1 || (target.named_by_index && !contents.tensors.is_empty());
     let index = |names: &[String]| shards::index(&contents.tensors, &parts, names, target.kind);
-    target.create_folder()?;
+    let changed_folders = target.create_folder()?;
+    if options.sync {
+        changed_folders.into_iter().try_for_each(replace::sync_folder)?;
+    }
     if options.atomic {
         let mut draft = Draft::begin(&target, options.sync)?;
         for layout in &layouts {
@@ -100,9 +123,12 @@ pub(crate) fn write(
                 false => fill(draft.head(), layout)?,
             }
         }
-        draft.commit(&index)
+        ticket.wait_for_earlier();
+        draft.commit(&index)?;
     } else {
+        ticket.wait_for_earlier();
         let overwrite = Overwrite::begin(&target, if sharded { parts.len() } else { 0 })?;
-        overwrite.write(|n, file| fill(file, &layouts[n]), &index, options.sync)
+        overwrite.write(|n, file| fill(file, &layouts[n]), &index, options.sync)?;
     }
+    Ok(kept)
 }

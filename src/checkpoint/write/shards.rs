@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use super::Stored;
 use super::target::Kind;
+use crate::error::{Bytes, Result, bail};
+use crate::limits;
 
 /// Fills shards in order. There is always one, and a tensor above the limit has its own.
 pub(super) fn split(tensors: &[Stored<'_>], max_bytes: Option<u64>) -> Vec<Range<usize>> {
@@ -28,7 +30,7 @@ pub(super) fn index(
     parts: &[Range<usize>],
     names: &[String],
     kind: Kind,
-) -> String {
+) -> Result<String> {
     let mut weight_map = BTreeMap::new();
     for (part, name) in parts.iter().zip(names) {
         for tensor in &tensors[part.clone()] {
@@ -40,5 +42,10 @@ pub(super) fn index(
     let total_size: u64 = tensors.iter().map(|tensor| tensor.byte_len() as u64).sum();
     let index =
         serde_json::json!({ "metadata": { "total_size": total_size }, "weight_map": weight_map });
-    format!("{index:#}\n")
+    let text = format!("{index:#}\n");
+    if text.len() as u64 > limits::HEADER_BYTES {
+        let (len, limit) = (Bytes(text.len() as u64), Bytes(limits::HEADER_BYTES));
+        bail!(Limit, "the shard index takes {len}, and the limit is {limit}");
+    }
+    Ok(text)
 }

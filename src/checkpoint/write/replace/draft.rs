@@ -4,25 +4,24 @@ use std::fs::{self, File, Metadata, OpenOptions};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::earlier::{check_replaceable, give_way_to_rival, rename_to_free_name};
 use super::journal::Journal;
+use super::leftovers::{HEAD, JOURNAL, host_id, new_id, part_path, sweep_if_due};
 use super::lock::FolderLock;
 use super::{
     IndexText, create, discard, earlier_access, failed, free_shard_names, listed_shards, put,
-    random, remove, sync_folder, unfinished,
+    remove, sync_folder, unfinished,
 };
 use crate::checkpoint::write::target::Target;
 use crate::error::Result;
 
-const HEAD: &str = "head";
-const JOURNAL: &str = "journal";
-
 /// Hidden files beside the target, called `.paramtree-ID-PART.tmp`. Dropping it removes them.
 ///
 /// The head becomes the single file or the index. It is locked for as long as the save lives, which
-/// is how others tell its files from those of a process that died.
+/// is how others on this host tell its files from those of a process that died.
 pub struct Draft<'a> {
     target: &'a Target,
-    id: u64,
+    id: String,
     head: File,
     shards: usize,
     access: Option<Metadata>,
@@ -32,6 +31,9 @@ pub struct Draft<'a> {
 /// One change to the folder. A kill can come between any two.
 pub(super) enum Step {
     Rename(PathBuf, PathBuf),
+    /// A rename that fails if its new name is taken.
+    Add(PathBuf, PathBuf),
+    GiveWayToRival,
     Remove(PathBuf),
     Sync,
 }
@@ -47,12 +49,13 @@ impl<'a> Draft<'a> {
     pub fn begin(target: &'a Target, sync: bool) -> Result<Self> {
         // Under the lock, no sweep can meet a head that is made but not yet locked.
         let lock = FolderLock::acquire(&target.folder);
-        if lock.is_some() {
-            sweep(&target.folder);
+        let host = lock.as_ref().and_then(|lock| host_id(&target.folder, lock));
+        if let Some(lock) = &lock {
+            sweep_if_due(&target.folder, host.as_deref(), lock);
         }
-        let (id, access) = (random(), earlier_access(target));
-        let head = create_new(&part_path(&target.folder, id, HEAD), access.as_ref())?;
-        // Where files cannot be locked, nobody sweeps.
+        let (id, access) = (new_id(host.as_deref()), earlier_access(target));
+        let head = create_new(&part_path(&target.folder, &id, HEAD), access.as_ref())?;
+        // Where files cannot be locked, the id names no host.
         let _ = head.try_lock();
         Ok(Self { target, id, head, shards: 0, access, sync })
     }
@@ -69,11 +72,17 @@ impl<'a> Draft<'a> {
 
     pub fn commit(self, index: IndexText<'_>) -> Result<()> {
         let _lock = FolderLock::acquire(&self.target.folder);
+        check_replaceable(self.target)?;
+        let plan = self.plan(index).inspect_err(|_| discard(&self.path(JOURNAL)))?;
+        self.finish(&plan.switch, &plan.rest)
+    }
+
+    /// Runs the steps, and removes the shards that the index then does not list.
+    pub(super) fn finish(&self, switch: &[Step], rest: &[Step]) -> Result<()> {
         let settle = || Journal::settle(&self.path(JOURNAL));
-        let switched = self.plan(index).and_then(|plan| self.run(&plan.switch).map(|()| plan.rest));
-        let rest = switched.inspect_err(|_| settle())?;
+        self.run(switch).inspect_err(|_| settle())?;
         // A power cut could still bring the earlier index back, so after a failure its shards stay.
-        self.run(&rest).map_err(unfinished)?;
+        self.run(rest).map_err(unfinished)?;
         settle();
         Ok(())
     }
@@ -81,34 +90,41 @@ impl<'a> Draft<'a> {
     /// Writes the index and the journal, and lists the steps that remain.
     pub(super) fn plan(&self, index: IndexText<'_>) -> Result<Plan> {
         let Self { target, shards, .. } = *self;
-        let replace_file = Step::Rename(self.path(HEAD), target.file());
+        let put_head = |path| match target.may_replace {
+            true => vec![Step::Rename(self.path(HEAD), path)],
+            false => vec![Step::Add(self.path(HEAD), path), Step::GiveWayToRival],
+        };
         let mut rest = vec![Step::Sync];
-        let earlier = match listed_shards(&target.index())? {
-            None if shards == 0 => return Ok(Plan { switch: vec![replace_file], rest }),
+        let earlier = if target.may_replace { listed_shards(&target.index())? } else { None };
+        let earlier = match earlier {
+            None if shards == 0 => return Ok(Plan { switch: put_head(target.file()), rest }),
             earlier => earlier.unwrap_or_default(),
         };
 
         let mut journal = Journal::new(target.name.clone());
         for name in &earlier {
-            journal.note(name, &target.folder.join(name));
+            journal.note_earlier(name, &target.folder.join(name));
         }
         let mut switch = vec![Step::Sync];
         if shards == 0 {
-            switch.push(replace_file);
+            switch.extend(put_head(target.file()));
             rest.extend([Step::Remove(target.index()), Step::Sync]);
         } else {
             let names = free_shard_names(target, shards, &earlier);
-            put(&self.head, index(&names), self.sync)?;
+            put(&self.head, index(&names)?, self.sync)?;
             for (n, name) in (1..).zip(&names) {
-                journal.note(name, &self.path(n));
-                switch.push(Step::Rename(self.path(n), target.folder.join(name)));
+                journal.note_new(name, &self.path(n));
+                switch.push(Step::Add(self.path(n), target.folder.join(name)));
             }
-            switch.extend([Step::Sync, Step::Rename(self.path(HEAD), target.index())]);
-            let hides_index = target.file().exists() && !target.named_by_index;
-            if hides_index {
-                switch.extend([Step::Sync, Step::Remove(target.file())]);
-            } else {
-                rest.extend([Step::Remove(target.file()), Step::Sync]);
+            switch.push(Step::Sync);
+            switch.extend(put_head(target.index()));
+            if target.may_replace {
+                let hides_index = target.file().exists() && !target.named_by_index;
+                if hides_index {
+                    switch.extend([Step::Sync, Step::Remove(target.file())]);
+                } else {
+                    rest.extend([Step::Remove(target.file()), Step::Sync]);
+                }
             }
         }
         journal.write(&self.path(JOURNAL), self.sync)?;
@@ -116,10 +132,14 @@ impl<'a> Draft<'a> {
     }
 
     pub(super) fn run(&self, steps: &[Step]) -> Result<()> {
+        let not_renamed = |to, error: io::Error| match error.kind() {
+            io::ErrorKind::AlreadyExists => error.into(),
+            _ => failed("rename (`Save::atomic(false)` does without) a file to", to, error),
+        };
         steps.iter().try_for_each(|step| match step {
-            Step::Rename(from, to) => fs::rename(from, to).map_err(|error| {
-                failed("rename (`Save::atomic(false)` does without) a file to", to, error)
-            }),
+            Step::Rename(from, to) => fs::rename(from, to).map_err(|e| not_renamed(to, e)),
+            Step::Add(from, to) => rename_to_free_name(from, to).map_err(|e| not_renamed(to, e)),
+            Step::GiveWayToRival => Ok(give_way_to_rival(self.target, self.shards > 0)?),
             Step::Remove(path) => remove(path).map_err(|error| failed("remove", path, error)),
             Step::Sync if self.sync => sync_folder(&self.target.folder),
             Step::Sync => Ok(()),
@@ -127,7 +147,7 @@ impl<'a> Draft<'a> {
     }
 
     fn path(&self, part: impl std::fmt::Display) -> PathBuf {
-        part_path(&self.target.folder, self.id, part)
+        part_path(&self.target.folder, &self.id, part)
     }
 
     /// Leaves everything as the death of the process would.
@@ -147,34 +167,4 @@ impl Drop for Draft<'_> {
 
 fn create_new(path: &Path, like: Option<&Metadata>) -> io::Result<File> {
     create(path, OpenOptions::new().create_new(true), like)
-}
-
-fn part_path(folder: &Path, id: u64, part: impl std::fmt::Display) -> PathBuf {
-    folder.join(format!(".paramtree-{id:016x}-{part}.tmp"))
-}
-
-/// The id and the part in a name that [`part_path`] made.
-fn parse_part(name: &str) -> Option<(u64, &str)> {
-    let (id, part) = name.strip_prefix(".paramtree-")?.strip_suffix(".tmp")?.split_once('-')?;
-    let ours = id.len() == 16 && ([HEAD, JOURNAL].contains(&part) || part.parse::<usize>().is_ok());
-    u64::from_str_radix(id, 16).ok().filter(|_| ours).map(|id| (id, part))
-}
-
-/// Removes what dead saves left in the folder, whatever their targets were.
-fn sweep(folder: &Path) {
-    let is_dead = |id| match File::open(part_path(folder, id, HEAD)) {
-        Ok(head) => head.try_lock_shared().is_ok(),
-        Err(error) => error.kind() == io::ErrorKind::NotFound,
-    };
-    for entry in folder.read_dir().into_iter().flatten().flatten() {
-        if let Some((id, part)) = entry.file_name().to_str().and_then(parse_part)
-            && entry.file_type().is_ok_and(|kind| kind.is_file())
-            && is_dead(id)
-        {
-            match part {
-                JOURNAL => Journal::settle(&entry.path()),
-                _ => discard(&entry.path()),
-            }
-        }
-    }
 }

@@ -23,17 +23,30 @@ pub(super) struct Journal {
 }
 
 /// Tells a file from another that later takes its name. It survives a rename.
-#[derive(Serialize, Deserialize, PartialEq)]
+#[derive(Serialize, Deserialize)]
 struct Stamp {
     len: u64,
     modified: Option<SystemTime>,
+    /// Only for a new shard: another host may write one of its name and length in the same tick.
+    inode: Option<u64>,
 }
 
 impl Stamp {
     fn of(path: &Path) -> Option<Self> {
         let found = path.symlink_metadata().ok()?;
         let modified = found.modified().ok().filter(|&time| time >= SystemTime::UNIX_EPOCH);
-        Some(Self { len: found.len(), modified })
+        #[cfg(unix)]
+        let inode = Some(std::os::unix::fs::MetadataExt::ino(&found));
+        #[cfg(not(unix))]
+        let inode = None;
+        Some(Self { len: found.len(), modified, inode })
+    }
+
+    fn fits(&self, path: &Path) -> bool {
+        Self::of(path).is_some_and(|found| {
+            (found.len, found.modified) == (self.len, self.modified)
+                && (self.inode.is_none() || found.inode == self.inode)
+        })
     }
 }
 
@@ -42,9 +55,15 @@ impl Journal {
         Self { name, shards: Vec::new() }
     }
 
-    /// Notes the file that is now at `path`, and is or will be called `shard`.
-    pub fn note(&mut self, shard: &str, path: &Path) {
+    /// Notes the file at `path`, which will be called `shard`.
+    pub fn note_new(&mut self, shard: &str, path: &Path) {
         self.shards.extend(Stamp::of(path).map(|stamp| (shard.into(), stamp)));
+    }
+
+    /// Notes a shard of the earlier checkpoint. Some mounts renumber a file that is not in use.
+    pub fn note_earlier(&mut self, shard: &str, path: &Path) {
+        let stamp = Stamp::of(path).map(|stamp| Stamp { inode: None, ..stamp });
+        self.shards.extend(stamp.map(|stamp| (shard.into(), stamp)));
     }
 
     pub fn write(&self, path: &Path, sync: bool) -> Result<()> {
@@ -66,7 +85,7 @@ impl Journal {
             for (shard, stamp) in shards {
                 if is_shard_of(&shard, &name) && !listed.contains(&shard) {
                     let shard = path.with_file_name(shard);
-                    if Stamp::of(&shard) == Some(stamp) {
+                    if stamp.fits(&shard) {
                         discard(&shard);
                     }
                 }

@@ -1,8 +1,9 @@
 //! The lock that lets one save at a time rename and remove files in a folder.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 /// Held for moments, and never while tensors are written. Its file exists only meanwhile.
 pub(super) struct FolderLock {
@@ -36,6 +37,17 @@ impl FolderLock {
             }
         }
         None
+    }
+
+    /// Whether a second taker is refused. Some mounts grant every lock.
+    pub fn is_enforced(&self) -> bool {
+        let second = options().open(&self.path).map(|file| file.try_lock_shared());
+        matches!(second, Ok(Err(TryLockError::WouldBlock)))
+    }
+
+    /// A recent moment by the file system's clock, from which this host's may be far off.
+    pub fn time(&self) -> Option<SystemTime> {
+        self.file.as_ref()?.metadata().ok()?.modified().ok()
     }
 }
 

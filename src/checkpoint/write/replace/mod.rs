@@ -13,7 +13,9 @@
 //! the index are known by a [`Journal`](journal::Journal).
 
 mod draft;
+mod earlier;
 mod journal;
+mod leftovers;
 mod lock;
 mod overwrite;
 #[cfg(test)]
@@ -27,6 +29,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 pub(super) use self::draft::Draft;
+pub(super) use self::earlier::check_replaceable;
 pub(super) use self::overwrite::Overwrite;
 use super::target::Target;
 use crate::checkpoint::format::index::Index;
@@ -34,7 +37,7 @@ use crate::checkpoint::input::Input;
 use crate::error::{Error, ErrorKind, Result};
 
 /// Gives the text of the index, once the shards have their names.
-type IndexText<'a> = &'a dyn Fn(&[String]) -> String;
+type IndexText<'a> = &'a dyn Fn(&[String]) -> Result<String>;
 
 /// The files that the index at `path` lists, or `None` if what is there is no index.
 fn listed_shards(path: &Path) -> Result<Option<BTreeSet<String>>> {
@@ -78,12 +81,14 @@ fn create(path: &Path, options: &mut OpenOptions, like: Option<&Metadata>) -> io
     use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 
     let Some(like) = like else { return options.write(true).open(path) };
+    // Behind a link there may be a read-only file, whose mode would stop the next save.
+    let mode = (like.mode() & 0o777) | 0o200;
     // Private from the start, in case the earlier file was.
-    let file = options.write(true).mode(like.mode() & 0o700).open(path)?;
+    let file = options.write(true).mode(mode & 0o700).open(path)?;
     // Only root may give a file away, and some mounts have no owners or modes at all.
     let _ = fchown(&file, Some(like.uid()), Some(like.gid()))
         .or_else(|_| fchown(&file, None, Some(like.gid())));
-    let _ = file.set_permissions(fs::Permissions::from_mode(like.mode() & 0o777));
+    let _ = file.set_permissions(fs::Permissions::from_mode(mode));
     Ok(file)
 }
 
@@ -115,7 +120,7 @@ fn discard(path: &Path) {
 }
 
 /// Makes renames and removals last. Windows and some mounts cannot open or sync a folder.
-fn sync_folder(folder: &Path) -> Result<()> {
+pub(super) fn sync_folder(folder: &Path) -> Result<()> {
     use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
     match File::open(folder).and_then(|folder| folder.sync_all()) {
         Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => {

@@ -5,9 +5,11 @@ use std::fs::{File, Metadata, OpenOptions};
 use std::io;
 use std::path::PathBuf;
 
+use super::earlier::{check_replaceable, exists, give_way_to_rival};
+use super::lock::FolderLock;
 use super::{
-    IndexText, create, discard, earlier_access, free_shard_names, listed_shards, put, remove,
-    sync_folder, unfinished,
+    IndexText, create, discard, earlier_access, failed, free_shard_names, listed_shards, put,
+    remove, sync_folder, unfinished,
 };
 use crate::checkpoint::write::target::{Target, is_shard_of};
 use crate::error::{Error, Result};
@@ -17,29 +19,23 @@ pub struct Overwrite<'a> {
     target: &'a Target,
     shards: Vec<String>,
     access: Option<Metadata>,
-    created: Vec<PathBuf>,
+    created: BTreeSet<PathBuf>,
 }
 
 impl<'a> Overwrite<'a> {
-    /// Removes the earlier checkpoint, to make way for `shards` shards, or for one file if 0.
+    /// Makes way for `shards` shards, or for one file if 0.
     pub fn begin(target: &'a Target, shards: usize) -> Result<Self> {
-        let access = earlier_access(target);
-        let earlier = listed_shards(&target.index())?;
-        // Removing, unlike truncating, spares a link's target and a reader that has the file open.
-        // A file that is a mount of its own can only be truncated.
-        if let Err(error) = remove(&target.file())
-            && (shards > 0 || target.file().is_symlink())
-        {
-            return Err(error.into());
+        let (access, mut created) = (earlier_access(target), BTreeSet::new());
+        if shards > 0 {
+            check_name_lengths(target, shards)?;
         }
-        if shards > 0 || earlier.is_some() {
-            remove(&target.index())?;
-        }
-        for name in earlier.iter().flatten().filter(|name| is_shard_of(name, &target.name)) {
-            discard(&target.folder.join(name));
+        if target.may_replace {
+            remove_earlier(target, shards > 0)?;
+        } else {
+            created.insert(claim(target, shards > 0)?);
         }
         let shards = free_shard_names(target, shards, &BTreeSet::new());
-        Ok(Self { target, shards, access, created: Vec::new() })
+        Ok(Self { target, shards, access, created })
     }
 
     /// Has `fill` write the single file or each shard, given its number, and adds the index.
@@ -50,28 +46,74 @@ impl<'a> Overwrite<'a> {
         sync: bool,
     ) -> Result<()> {
         let lost = |error: Error| error.context("with `atomic(false)`, no checkpoint is left");
-        (0..self.shards.len().max(1))
-            .try_for_each(|n| fill(n, &self.next_file()?))
-            .map_err(lost)?;
-        if !self.shards.is_empty() {
-            let text = index(&self.shards);
-            self.next_file().and_then(|file| put(&file, text, sync)).map_err(|e| lost(e.into()))?;
-        }
+        self.write_files(&mut fill, index, sync).map_err(lost)?;
         self.created.clear();
         if sync { sync_folder(&self.target.folder).map_err(unfinished) } else { Ok(()) }
     }
 
-    /// Creates the single file, or else each shard in turn and then the index.
-    fn next_file(&mut self) -> io::Result<File> {
-        let path = match self.shards.get(self.created.len()) {
-            Some(name) => self.target.folder.join(name),
-            None if self.shards.is_empty() => self.target.file(),
-            None => self.target.index(),
-        };
+    fn write_files(
+        &mut self,
+        fill: &mut impl FnMut(usize, &File) -> Result<()>,
+        index: IndexText<'_>,
+        sync: bool,
+    ) -> Result<()> {
+        if self.shards.is_empty() {
+            return fill(0, &self.create(self.target.file())?);
+        }
+        for n in 0..self.shards.len() {
+            fill(n, &self.create(self.target.folder.join(&self.shards[n]))?)?;
+        }
+        let text = index(&self.shards)?;
+        Ok(put(&self.create(self.target.index())?, text, sync)?)
+    }
+
+    fn create(&mut self, path: PathBuf) -> io::Result<File> {
         let like = self.access.as_ref();
         let file = create(&path, OpenOptions::new().create(true).truncate(true), like)?;
-        self.created.push(path);
+        self.created.insert(path);
         Ok(file)
+    }
+}
+
+/// A name may be valid and those of its shards too long, which must show before anything is removed.
+fn check_name_lengths(target: &Target, shards: usize) -> Result<()> {
+    let shard = target.folder.join(&target.shard_names(shards, "")[0]);
+    match shard.symlink_metadata() {
+        Err(error) if error.kind() == io::ErrorKind::InvalidFilename => {
+            Err(failed("create", &shard, error))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn remove_earlier(target: &Target, sharded: bool) -> Result<()> {
+    check_replaceable(target)?;
+    let earlier = listed_shards(&target.index())?;
+    // Removing, unlike truncating, spares a link's target and a reader that has the file open.
+    // A file that is a mount of its own can only be truncated.
+    if let Err(error) = remove(&target.file())
+        && (sharded || target.file().is_symlink())
+    {
+        return Err(error.into());
+    }
+    if sharded || earlier.is_some() {
+        remove(&target.index())?;
+    }
+    for name in earlier.iter().flatten().filter(|name| is_shard_of(name, &target.name)) {
+        discard(&target.folder.join(name));
+    }
+    Ok(())
+}
+
+/// Makes the index or the single file, empty, so that any racing save finds the place taken.
+fn claim(target: &Target, sharded: bool) -> io::Result<PathBuf> {
+    let _lock = FolderLock::acquire(&target.folder);
+    check_replaceable(target)?;
+    let path = if sharded { target.index() } else { target.file() };
+    match File::create_new(&path) {
+        Ok(_) => give_way_to_rival(target, sharded).map(|()| path),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(exists(&path)),
+        Err(error) => Err(error),
     }
 }
 
