@@ -1,12 +1,14 @@
 //! `paramtree convert`.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::ControlFlow;
 use std::path::{self, PathBuf};
+use std::sync::mpsc;
 
 use paramtree::{ByteSize, Checkpoint, DType, Error, Load, Result, Save, StateDict};
 
-use crate::contents::Selection;
+use crate::contents::{Selection, outline};
 use crate::terminal::interrupt::Interrupt;
 use crate::terminal::progress::ProgressBar;
 use crate::terminal::{self, text};
@@ -14,7 +16,8 @@ use crate::terminal::{self, text};
 /// Copy a checkpoint into another format, dtype or naming
 #[derive(clap::Args)]
 #[command(after_help = "\
---only, --ignore and --transpose see the keys as they are after renaming.
+--only, --ignore, --transpose and --dtype-for see the keys as they are after
+renaming. --ignore also leaves out data that cannot be read.
 
 Examples:
   paramtree convert pytorch_model.bin model.safetensors --dtype bf16
@@ -25,9 +28,12 @@ pub struct Convert {
     from: PathBuf,
     /// A .safetensors, .pt or .npz file, or a folder that ends in `/`
     to: PathBuf,
-    /// Cast the floats to this type: bf16, f16, f32, ..
+    /// Cast the parameters to this type: bf16, f16, f32, ..; other floats are only widened
     #[arg(long, value_parser = super::float_dtype)]
     dtype: Option<DType>,
+    /// Cast the floats that match, be they parameters or not [repeatable]
+    #[arg(long, value_name = "PATTERN=DTYPE", value_parser = pattern_and_dtype)]
+    dtype_for: Vec<(String, DType)>,
     /// Write shards of at most SIZE, such as 5GB, and an index
     #[arg(long, value_name = "SIZE")]
     max_shard_size: Option<ByteSize>,
@@ -52,6 +58,11 @@ fn renaming(text: &str) -> Result<(String, String), &'static str> {
     Ok((old.into(), new.into()))
 }
 
+fn pattern_and_dtype(text: &str) -> Result<(String, DType), String> {
+    let (pattern, dtype) = text.rsplit_once('=').ok_or("write it as '*.norm.*=f32'")?;
+    Ok((pattern.into(), super::float_dtype(dtype)?))
+}
+
 impl Convert {
     pub fn run(self) -> Result<()> {
         self.check_target()?;
@@ -60,7 +71,12 @@ impl Convert {
         let dict = StateDict::scan(&load)?;
 
         let interrupt = Interrupt::defer()?;
-        if let Err(error) = paramtree::convert(load, self.save(interrupt.clone())) {
+        let (sender, kept) = mpsc::channel();
+        let save = self.save(interrupt.clone()).on_kept(move |key, dtype| {
+            // The receiver outlives the save.
+            let _ = sender.send((key.to_owned(), dtype));
+        });
+        if let Err(error) = paramtree::convert(load, save) {
             // The save has removed its drafts by now.
             interrupt.deliver()?;
             return Err(match error.downcast_ref().map(io::Error::kind) {
@@ -70,7 +86,7 @@ impl Convert {
                 _ => error,
             });
         }
-        terminal::print(&self.summary(&dict))?;
+        terminal::print(&(self.summary(&dict) + &describe_kept(kept.try_iter())))?;
         interrupt.deliver()
     }
 
@@ -80,7 +96,9 @@ impl Convert {
         let (name, extension) =
             (self.to.to_string_lossy(), self.to.extension().unwrap_or_default());
         let is_folder = self.to.is_dir() || name.ends_with(path::is_separator);
-        if is_folder || KNOWN.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
+        // The library refuses a URL, whatever its ending.
+        let is_url = name.contains("://");
+        if is_folder || is_url || KNOWN.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
             return Ok(());
         }
         let endings = "end it in .safetensors, .pt or .npz, or in `/` for a folder";
@@ -89,17 +107,20 @@ impl Convert {
 
     fn load(&self, checkpoint: &Checkpoint) -> Result<Load> {
         let mut load = self.selection.apply(checkpoint);
+        let mut keys = written_keys(&load);
         for (old, new) in &self.rename {
-            // A scan may fail here, because filters are meant for the final names.
-            let before = StateDict::scan(&load);
             load = load.rename(old, new);
-            if let (Ok(before), Ok(after)) = (before, StateDict::scan(&load))
-                && before.keys().eq(after.keys())
-                && before
-                    .plain_values()
-                    .map(|(key, _)| key)
-                    .eq(after.plain_values().map(|(key, _)| key))
+            // A script may rename each key by itself, and a scan for each would take too long.
+            let is_exact = old != new && !(old.clone() + new).contains(['*', '{']);
+            if is_exact
+                && let Some(keys) = &mut keys
+                && let Some(place) = keys.remove(old)
             {
+                keys.insert(new.clone(), place);
+                continue;
+            }
+            let before = std::mem::replace(&mut keys, written_keys(&load));
+            if before.is_some() && before == keys {
                 return Err(Error::other(format!(
                     "--rename '{old}={new}' changes no key that is written"
                 )));
@@ -116,6 +137,8 @@ impl Convert {
             if interrupt.is_pending() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
         let save = self.dtype.into_iter().fold(save, Save::dtype);
+        let save = (self.dtype_for.iter())
+            .fold(save, |save, (pattern, dtype)| save.dtype_for(pattern, *dtype));
         self.max_shard_size.map(ByteSize::bytes).into_iter().fold(save, Save::max_shard_bytes)
     }
 
@@ -126,4 +149,39 @@ impl Convert {
         }
         format!("wrote {written} to {}\n", text::escape(&self.to.to_string_lossy()))
     }
+}
+
+/// Each key with its place. `None` if the options do not fit yet: filters are for the final names.
+fn written_keys(load: &Load) -> Option<BTreeMap<String, usize>> {
+    let dict = StateDict::scan(load).ok()?;
+    let keys = dict.keys().chain(dict.plain_values().map(|(key, _)| key));
+    Some(keys.map(str::to_owned).zip(0..).collect())
+}
+
+/// Lists the tensors that `--dtype` did not narrow. Keys that differ only in numbers share a line.
+fn describe_kept(kept: impl Iterator<Item = (String, DType)>) -> String {
+    const MOST_LINES: usize = 20;
+    let mut groups = BTreeMap::<_, (String, u64)>::new();
+    for (key, dtype) in kept {
+        let parts = key.split('.').map(|part| outline::index(part).map_or(part, |_| "*"));
+        let pattern = parts.collect::<Vec<_>>().join(".");
+        groups.entry((pattern, dtype.to_string())).or_insert((key, 0)).1 += 1;
+    }
+    if groups.is_empty() {
+        return String::new();
+    }
+
+    let total = text::count(groups.values().map(|(_, count)| count).sum(), "tensor");
+    let mut lines = format!("kept the precision of {total} (--dtype-for chooses otherwise):\n");
+    for ((pattern, dtype), (first, count)) in groups.iter().take(MOST_LINES) {
+        lines += &match count {
+            1 => format!("  {dtype:4} {}\n", text::key(first)),
+            _ => format!("  {dtype:4} {} ({count})\n", text::key(pattern)),
+        };
+    }
+    if groups.len() > MOST_LINES {
+        let more: u64 = groups.values().skip(MOST_LINES).map(|(_, count)| count).sum();
+        lines += &format!("  and {more} more\n");
+    }
+    lines
 }
