@@ -1,7 +1,7 @@
 //! What a save writes of a tree.
 
-use super::Save;
 use super::plain::Plain;
+use super::save::Started;
 use super::write::{Contents, Source, Span, Stored};
 use crate::error::Result;
 use crate::memory::{self, Buffer, Piece};
@@ -24,7 +24,7 @@ impl Snapshot {
         Ok(Self(inventory))
     }
 
-    pub fn write(&self, save: &Save) -> Result<()> {
+    pub fn write(&self, save: Started) -> Result<()> {
         let Inventory { leaves, values, settings, metadata } = &self.0;
         let tensors = leaves.iter().map(|leaf| {
             let mut keys = saved_keys(&leaf.names);

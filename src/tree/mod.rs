@@ -5,6 +5,7 @@ mod containers;
 mod copy_check;
 pub mod derive_support;
 mod gate;
+mod guess;
 mod hold;
 mod inventory;
 mod leaf;
@@ -25,6 +26,7 @@ mod walker_mut;
 mod zip;
 
 pub(crate) use by_slot::BySlot;
+pub(crate) use guess::is_optimizer_state_or_scale;
 pub(crate) use hold::{hold, try_hold};
 pub(crate) use inventory::{Inventory, Item, Names, saved_keys};
 pub(crate) use leaf::Slot;
