@@ -260,8 +260,8 @@ pub trait DeviceResident {
 
     /// Starts saving the tree as it is now, and returns without copying a tensor.
     ///
-    /// Until the save ends, the first write to each tensor copies it. Of two saves to one path the
-    /// last to finish wins, so wait for one before starting the next.
+    /// Until the save ends, the first write to each tensor copies it. Saves to one path commit in
+    /// the order in which they started.
     fn save_in_background(&self, to: impl Into<Save>) -> Result<SaveHandle>
     where
         Self: Sized,

@@ -132,7 +132,7 @@ fn only_parts_that_are_no_known_layer_give_up_their_rank() {
     }
     desk.save("m", &dict);
     let code = desk.ok(&["derive", "m"]);
-    for line in ["moments: Vec<Moment<T>>", "mean: Param<T, IxDyn>", "conv2d_1: Conv2d"] {
+    for line in ["moments: Vec<Moment>", "mean: Tensor<f32, IxDyn>", "conv2d_1: Conv2d"] {
         assert!(code.contains(line), "{code}");
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use paramtree::DType;
+use paramtree::{DType, Role};
 
 use crate::contents::is_embedding;
 use crate::contents::numbers::Number;
@@ -79,7 +79,7 @@ impl Type {
         match node {
             Node::Tensor(stored) => {
                 let (dtype, rank) = (stored.tensor.dtype(), stored.tensor.shape().len());
-                let is_trained = dtype.is_float() && !is_buffer(name, rank);
+                let is_trained = Role::guess(stored.key, dtype, rank) == Role::Parameter;
                 // Sums of narrow floats go wrong, so what fits in an `f32` is one by default. A
                 // buffer stays one, since a step or a scale must not be rounded with the weights.
                 let dtype = match dtype.is_float() && dtype != DType::F64 {
@@ -223,17 +223,6 @@ impl Record {
 
 fn is_word(segment: &str) -> bool {
     !segment.is_empty() && outline::index(segment).is_none()
-}
-
-/// Whether a float tensor is one that training does not reach through a gradient.
-fn is_buffer(name: &str, rank: usize) -> bool {
-    const NAMES: [&str; 8] =
-        ["avg_mean", "avg_var", "exp_avg", "exp_avg_sq", "inv_freq", "masked_bias", "mask", "step"];
-    NAMES.contains(&name)
-        || ["running_", "moving_"].iter().any(|start| name.starts_with(start))
-        || ["_mask", "_cached", "_buffer"].iter().any(|end| name.ends_with(end))
-        // GPT-2 calls its causal mask `bias`.
-        || (name == "bias" && rank == 4)
 }
 
 fn layer_name(name: &str, fields: &[Field]) -> Option<&'static str> {
