@@ -79,7 +79,7 @@ impl<T, D> Param<T, D> {
         self.trainable
     }
 
-    /// Freezes or thaws it. Visitors see the flag; it is not saved.
+    /// Freezes or thaws it. Visitors see the flag, and serde keeps it. A checkpoint does not.
     pub fn set_trainable(&mut self, trainable: bool) {
         self.trainable = trainable;
     }

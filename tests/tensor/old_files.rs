@@ -100,6 +100,24 @@ fn the_first_releases_files_open() -> Outcome {
     Ok(())
 }
 
+#[test]
+fn a_frozen_params_stored_form_opens_and_is_what_is_written() -> Outcome {
+    for (format, stored) in [
+        (Format::Json, &include_bytes!("../data/fixtures/frozen.json")[..]),
+        (Format::Postcard, include_bytes!("../data/fixtures/frozen.postcard")),
+        (Format::MessagePack, include_bytes!("../data/fixtures/frozen.msgpack")),
+    ] {
+        let pair: [Param<f32, Ix1>; 2] = format.read(stored)?;
+        assert_eq!(pair.each_ref().map(Param::is_trainable), [false, true]);
+        assert_eq!(
+            (pair[0].view()?, pair[1].view()?),
+            (array![0.5, -2.0].view(), array![1.0].view())
+        );
+        assert_eq!(format.write(&pair)?, stored);
+    }
+    Ok(())
+}
+
 /// Every other type that has a serde form.
 #[derive(Serialize, Deserialize)]
 struct Forms {
@@ -136,6 +154,7 @@ fn the_first_releases_devices_dtypes_and_placements_open() -> Outcome {
         assert_eq!([spaced(&forms.devices), spaced(&forms.dtypes)], [DEVICES, DTYPES]);
         assert_eq!((forms.placement, forms.location), (placement()?, Location::Disk));
         assert_same(&forms.shared.read(), &sample(DType::F32));
+        assert!(forms.shared.read().is_trainable());
     }
     let device_map =
         Placement::from_json(&fs::read_to_string(folder.join("device_map-0.1.json"))?)?;

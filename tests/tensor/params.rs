@@ -1,9 +1,9 @@
 //! What `Param` adds.
 
 use paramtree::ndarray::{Ix1, array};
-use paramtree::{AnyTensor, Device, DeviceResident, ErrorKind, Param, Tensor};
+use paramtree::{AnyTensor, Device, DeviceResident, Element, ErrorKind, Param, Tensor};
 
-use crate::samples::{Outcome, assert_same};
+use crate::samples::{Format, Outcome, assert_same, for_each_element, sample};
 
 fn with_gradient() -> Outcome<Param<f32, Ix1>> {
     let mut param = Param::from(array![1.0, 2.0]);
@@ -74,5 +74,25 @@ fn a_clone_has_a_value_and_a_gradient_of_its_own() -> Outcome {
 fn debug_tells_the_state_and_not_the_values() -> Outcome {
     assert_eq!(format!("{:?}", with_gradient()?), "Param(f32[2] on cpu, with a gradient)");
     assert_eq!(format!("{:?}", Tensor::<u8, _>::lazy((2, 3))), "Tensor(lazy u8[2, 3] on cpu)");
+    Ok(())
+}
+
+#[test]
+fn serde_keeps_a_param_frozen_or_trainable() -> Outcome {
+    fn check<T: Element>() -> Outcome {
+        let mut param = Param::from(Tensor::<T>::try_from(sample(T::DTYPE))?);
+        for (format, trainable) in Format::ALL.into_iter().flat_map(|it| [(it, false), (it, true)])
+        {
+            param.set_trainable(trainable);
+            // What follows shows that the reader took no more and no less than was written.
+            let (read, next): (Param<T>, u8) = format.trip(&(&param, 7_u8))?;
+            assert_eq!((read.is_trainable(), next), (trainable, 7), "{format:?}");
+            assert_same(&read, &param);
+            assert_same(&*format.trip::<Tensor<T>>(&param)?, &param);
+            assert_same(&format.trip(&param)?, &param);
+        }
+        Ok(())
+    }
+    for_each_element!(check);
     Ok(())
 }

@@ -37,6 +37,9 @@ enum Encoding {
 struct Form {
     encoding: Encoding,
     dtype: DType,
+    /// A `Param` that is not trainable. A fourth field could not say so: formats such as postcard
+    /// store no count of fields, so only `v` can tell a reader what follows.
+    frozen: bool,
 }
 
 impl Form {
@@ -61,10 +64,12 @@ impl Form {
             DType::U8 => 13,
             DType::Bool => 14,
         };
-        match self.encoding {
-            Encoding::Ndarray => Self::NDARRAY,
-            Encoding::Text => 100 + dtype,
-            Encoding::Raw => 200 + dtype,
+        match (self.encoding, self.frozen) {
+            (Encoding::Ndarray, _) => Self::NDARRAY,
+            (Encoding::Text, true) => 50 + dtype,
+            (Encoding::Text, false) => 100 + dtype,
+            (Encoding::Raw, true) => 150 + dtype,
+            (Encoding::Raw, false) => 200 + dtype,
         }
     }
 
@@ -74,14 +79,16 @@ impl Form {
             let dtype = wanted.ok_or(
                 "ndarray's own form (`v` is 1) does not name its dtype; read it as a `Tensor<T>`",
             )?;
-            return Ok(Self { encoding: Encoding::Ndarray, dtype });
+            return Ok(Self { encoding: Encoding::Ndarray, dtype, frozen: false });
         }
-        let forms =
-            |&dtype| [Encoding::Text, Encoding::Raw].map(|encoding| Self { encoding, dtype });
+        let forms = |&dtype| {
+            [Encoding::Text, Encoding::Raw]
+                .map(|encoding| [false, true].map(|frozen| Self { encoding, dtype, frozen }))
+        };
         let form =
-            DType::ALL.iter().flat_map(forms).find(|form| form.v() == v).ok_or_else(|| {
-                format!("`v` is {v}, which names no tensor encoding that this version can read")
-            })?;
+            DType::ALL.iter().flat_map(forms).flatten().find(|form| form.v() == v).ok_or_else(
+                || format!("`v` is {v}, which names no tensor encoding that this version can read"),
+            )?;
         match wanted {
             Some(wanted) if wanted != form.dtype => {
                 Err(format!("the stored tensor is {}, not {wanted}", form.dtype))

@@ -16,23 +16,26 @@ use crate::tensor::{AnyTensor, DType, Element, Param, Shape, Tensor, byte_len};
 /// Gives a tensor on the CPU, of the dtype that was stored.
 impl<'de> Deserialize<'de> for AnyTensor {
     fn deserialize<De: Deserializer<'de>>(deserializer: De) -> Result<Self, De::Error> {
-        deserializer.deserialize_struct(NAME, FIELDS, Wanted { dtype: None, rank: None })
+        let wanted = Wanted { dtype: None, rank: None };
+        deserializer.deserialize_struct(NAME, FIELDS, wanted).map(|(tensor, _)| tensor)
     }
 }
 
 /// Gives a tensor on the CPU, and also reads what an ndarray `Array<T, D>` wrote.
 impl<'de, T: Element, D: Dimension> Deserialize<'de> for Tensor<T, D> {
     fn deserialize<De: Deserializer<'de>>(deserializer: De) -> Result<Self, De::Error> {
-        let wanted = Wanted { dtype: Some(T::DTYPE), rank: D::NDIM };
-        let tensor = deserializer.deserialize_struct(NAME, FIELDS, wanted)?;
-        Self::try_from(tensor).map_err(de::Error::custom)
+        Param::deserialize(deserializer).map(Self::from)
     }
 }
 
-/// Reads a [`Tensor`], and gives a trainable parameter with no gradient.
+/// Reads what a [`Tensor`] does. The parameter has no gradient, and is frozen if it was stored so.
 impl<'de, T: Element, D: Dimension> Deserialize<'de> for Param<T, D> {
     fn deserialize<De: Deserializer<'de>>(deserializer: De) -> Result<Self, De::Error> {
-        Tensor::deserialize(deserializer).map(Self::from)
+        let wanted = Wanted { dtype: Some(T::DTYPE), rank: D::NDIM };
+        let (tensor, form) = deserializer.deserialize_struct(NAME, FIELDS, wanted)?;
+        let mut param = Self::from(Tensor::try_from(tensor).map_err(de::Error::custom)?);
+        param.set_trainable(!form.frozen);
+        Ok(param)
     }
 }
 
@@ -65,21 +68,21 @@ impl Wanted {
 }
 
 impl<'de> Visitor<'de> for Wanted {
-    type Value = AnyTensor;
+    type Value = (AnyTensor, Form);
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a tensor, with the fields `v`, `dim` and `data`")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut fields: A) -> Result<AnyTensor, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
         let ends_after = |count| de::Error::invalid_length(count, &self);
         let form = self.form(fields.next_element()?.ok_or_else(|| ends_after(0))?)?;
         let shape = fields.next_element_seed(self.dim(Some(form)))?.ok_or_else(|| ends_after(1))?;
         let data = fields.next_element_seed(DataSeed(Some(form)))?.ok_or_else(|| ends_after(2))?;
-        data.into_tensor(form, &shape).map_err(de::Error::custom)
+        Ok((data.into_tensor(form, &shape).map_err(de::Error::custom)?, form))
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<AnyTensor, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
         let (mut form, mut shape, mut data) = (None, None, None);
         while let Some(field) = fields.next_key()? {
             let repeated = match field {
@@ -94,7 +97,7 @@ impl<'de> Visitor<'de> for Wanted {
         let form = form.ok_or_else(|| de::Error::missing_field("v"))?;
         let shape = shape.ok_or_else(|| de::Error::missing_field("dim"))?;
         let data = data.ok_or_else(|| de::Error::missing_field("data"))?;
-        data.into_tensor(form, &shape).map_err(de::Error::custom)
+        Ok((data.into_tensor(form, &shape).map_err(de::Error::custom)?, form))
     }
 }
 

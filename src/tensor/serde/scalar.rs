@@ -140,7 +140,7 @@ impl<'de> DeserializeSeed<'de> for ScalarSeed {
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Scalar, D::Error> {
         // Of the sequences, only ndarray's are found in formats that must be told the type.
-        let Some(Form { encoding: Encoding::Ndarray, dtype }) = self.0 else {
+        let Some(Form { encoding: Encoding::Ndarray, dtype, .. }) = self.0 else {
             return deserializer.deserialize_any(self);
         };
         match dtype {

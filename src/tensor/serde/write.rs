@@ -10,22 +10,7 @@ use crate::tensor::{AnyTensor, Element, Param, Tensor};
 /// Works from any device. A lazy tensor is an error.
 impl Serialize for AnyTensor {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let fetched;
-        let bytes = match self.buffer().map_err(ser::Error::custom)?.host() {
-            Some(bytes) => bytes,
-            None => {
-                fetched = self.to_bytes().map_err(ser::Error::custom)?;
-                &fetched
-            }
-        };
-        let encoding = if serializer.is_human_readable() { Encoding::Text } else { Encoding::Raw };
-        let form = Form { encoding, dtype: self.dtype() };
-
-        let mut fields = serializer.serialize_struct(NAME, FIELDS.len())?;
-        fields.serialize_field("v", &form.v())?;
-        fields.serialize_field("dim", self.shape())?;
-        fields.serialize_field("data", &Data { form, bytes })?;
-        fields.end()
+        write(self, false, serializer)
     }
 }
 
@@ -36,11 +21,34 @@ impl<T: Element, D: Dimension> Serialize for Tensor<T, D> {
     }
 }
 
-/// Writes the value alone, as a [`Tensor`] does.
+/// Writes the value, and whether it is frozen. The gradient is left out.
 impl<T: Element, D: Dimension> Serialize for Param<T, D> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        AnyTensor::serialize(self, serializer)
+        write(self, !self.is_trainable(), serializer)
     }
+}
+
+fn write<S: Serializer>(
+    tensor: &AnyTensor,
+    frozen: bool,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let fetched;
+    let bytes = match tensor.buffer().map_err(ser::Error::custom)?.host() {
+        Some(bytes) => bytes,
+        None => {
+            fetched = tensor.to_bytes().map_err(ser::Error::custom)?;
+            &fetched
+        }
+    };
+    let encoding = if serializer.is_human_readable() { Encoding::Text } else { Encoding::Raw };
+    let form = Form { encoding, dtype: tensor.dtype(), frozen };
+
+    let mut fields = serializer.serialize_struct(NAME, FIELDS.len())?;
+    fields.serialize_field("v", &form.v())?;
+    fields.serialize_field("dim", tensor.shape())?;
+    fields.serialize_field("data", &Data { form, bytes })?;
+    fields.end()
 }
 
 struct Data<'a> {
@@ -50,7 +58,7 @@ struct Data<'a> {
 
 impl Serialize for Data<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Form { encoding, dtype } = self.form;
+        let Form { encoding, dtype, .. } = self.form;
         if encoding == Encoding::Raw {
             return serializer.serialize_bytes(self.bytes);
         }
