@@ -5,7 +5,7 @@ use ndarray::{Dimension, IntoDimension};
 use super::Init;
 use super::random::Stream;
 use super::sampler::Sampler;
-use super::seed::Seeds;
+use super::seed::Draw;
 use crate::device::Device;
 use crate::error::{Result, bail};
 use crate::memory::{self, Observer, Piece, Request};
@@ -14,7 +14,8 @@ use crate::tree::{DeviceResident, Inventory, Item, KeyPath, Leaf, Patch, hold};
 
 /// Fills each lazy leaf for which `choose` gives an [`Init`], on the device where it is.
 ///
-/// It is all or nothing, and values bound for a GPU pass through the host a chunk at a time.
+/// Each call draws afresh. It is all or nothing, and values bound for a GPU pass through the host a
+/// chunk at a time.
 ///
 /// - `choose` is not asked about a leaf that has values, so this can finish a partial load. Nor is
 ///   it asked about one that is placed on `disk`, whose values are in its checkpoint.
@@ -37,12 +38,10 @@ pub fn refill(
 ) -> Result<()> {
     let _hold = hold(tree)?;
     let leaves = Inventory::of_leaves(tree)?;
-    let seeds = Seeds::current();
     let (mut slots, mut orders) = (Vec::new(), Vec::new());
     for leaf in leaves.iter().filter(|leaf| !leaf.tensor.is_offloaded()) {
         if let Some((path, init)) = first_answer(leaf, &mut choose) {
-            let order = Order::new(init, path, &leaf.tensor, leaf.device_to_fill(), &seeds);
-            orders.push(order.map_err(|error| error.at(path))?);
+            orders.push(Order { init, path, like: &leaf.tensor, device: leaf.device_to_fill() });
             slots.push(leaf.slot);
         }
     }
@@ -58,58 +57,59 @@ fn first_answer(
 }
 
 impl Init {
-    /// Makes one tensor on the ambient device, with the values that a leaf at `path` would get.
-    ///
-    /// Under one seed, tensors that should differ need different paths.
+    /// Makes one tensor on the ambient device, with the values that [`fill`] would now give a leaf
+    /// at `path`. Like it, each call draws afresh.
     pub fn tensor<T: Element, D: Dimension>(
         self,
         path: &str,
         shape: impl IntoDimension<Dim = D>,
     ) -> Result<Tensor<T, D>> {
-        let lazy = Tensor::<T, D>::lazy(shape);
-        let order = Order::new(self, path, &lazy, lazy.device(), &Seeds::current());
-        make(&[order.map_err(|error| error.at(path))?])?.remove(0).try_into()
+        let like = &Tensor::<T, D>::lazy(shape);
+        make(&[Order { init: self, path, like, device: like.device() }])?.remove(0).try_into()
     }
 }
 
-/// One tensor to make, checked before any memory is taken.
+/// One tensor to make.
 struct Order<'a> {
+    init: Init,
     path: &'a str,
     like: &'a AnyTensor,
-    request: Request,
-    sampler: Sampler,
+    device: Device,
 }
 
-impl<'a> Order<'a> {
-    fn new(
-        init: Init,
-        path: &'a str,
-        like: &'a AnyTensor,
-        device: Device,
-        seeds: &Seeds,
-    ) -> Result<Self> {
+impl Order<'_> {
+    /// Checks all that can be checked before any memory is taken.
+    fn prepare(&self, draw: &Draw) -> Result<(Request, Sampler)> {
+        let Self { init, path, like, device } = *self;
         if !like.has_shape() {
             bail!(Mismatch, "a tensor made by `default()` has no shape to fill; use `lazy(shape)`");
         }
         let (dtype, shape) = (like.dtype(), like.shape());
         let request = Request { device, len: byte_len(dtype, shape)?, in_order: false };
         memory::check_size(device, request.len)?;
-        let stream = Stream::new(seeds.of(device), path);
-        let sampler = Sampler::new(init.distribution(shape)?, dtype, stream)?;
-        Ok(Self { path, like, request, sampler })
+        let stream = Stream::new(draw.key(device), path);
+        Ok((request, Sampler::new(init.distribution(shape)?, dtype, stream)?))
     }
 }
 
 fn make(orders: &[Order<'_>]) -> Result<Vec<AnyTensor>> {
-    let requests: Vec<Request> = orders.iter().map(|order| order.request).collect();
+    let random = orders.iter().filter(|order| order.init.is_random());
+    let draw = Draw::take(random.map(|order| order.device));
+    sample(orders, &draw).inspect_err(|_| draw.undo())
+}
+
+fn sample(orders: &[Order<'_>], draw: &Draw) -> Result<Vec<AnyTensor>> {
+    let prepare = |order: &Order<'_>| order.prepare(draw).map_err(|error| error.at(order.path));
+    let (requests, samplers): (Vec<_>, Vec<_>) =
+        orders.iter().map(prepare).collect::<Result<_>>()?;
     let buffers = memory::produce(&requests, &Observer::default(), &|pieces, out| {
         pieces.iter().try_for_each(|&Piece { item, offset, at, len }| {
-            let Order { path, sampler, .. } = &orders[item];
-            sampler.write(offset, &mut out[at..][..len]).map_err(|error| error.at(path))
+            let written = samplers[item].write(offset, &mut out[at..][..len]);
+            written.map_err(|error| error.at(orders[item].path))
         })
     })?;
-    let tensors = orders.iter().zip(buffers).map(|(Order { like, request, .. }, buffer)| {
-        AnyTensor::from_buffer(like.dtype(), like.shape(), request.device, buffer)
+    let tensors = orders.iter().zip(buffers).map(|(Order { like, device, .. }, buffer)| {
+        AnyTensor::from_buffer(like.dtype(), like.shape(), *device, buffer)
     });
     Ok(tensors.collect())
 }

@@ -1,9 +1,9 @@
 //! Seeds and initialisers, which fill lazy leaves on the devices where they are.
 //!
-//! A leaf's values depend only on its device's seed, its path and the element's position. So they
-//! are the same on every device, on every platform and with any number of threads, and adding a
-//! layer changes no other. For the same reason two models with the same paths get the same values
-//! unless you seed in between.
+//! Each call draws afresh. A leaf's values depend only on its device's seed, the number of calls
+//! that have drawn from that seed, its path and the element's position. So they are the same on
+//! every device, on every platform and with any number of threads, and adding a layer to a tree
+//! changes no other. With no seed, each run picks its own, which [`seed`] tells.
 //!
 //! ```
 //! use paramtree::init::{self, Fan, Init, Nonlinearity};

@@ -1,30 +1,38 @@
-//! Random numbers that are a pure function of seed, path and position, so that any thread can
-//! compute any part of a tensor.
+//! Random numbers that are a pure function of seed, call, path and position, so that any thread
+//! can compute any part of a tensor.
 //!
 //! Only IEEE arithmetic and `libm` are used. The system's `log` differs between platforms.
 
 /// The numbers of one leaf.
 #[derive(Clone, Copy)]
 pub(super) struct Stream {
-    seed: u64,
+    key: u64,
     path: u64,
 }
 
 impl Stream {
-    pub(super) fn new(seed: u64, path: &str) -> Self {
+    pub(super) fn new(key: u64, path: &str) -> Self {
         // FNV-1a. The hashers of `std` may change between releases.
         let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        Self { seed, path: path.bytes().fold(0xcbf2_9ce4_8422_2325, step) }
+        Self { key, path: path.bytes().fold(0xcbf2_9ce4_8422_2325, step) }
     }
 
     /// Writes the numbers from position `2 * first` on. They are uniform, and never 0 or 1.
     pub(super) fn fill(self, first: u64, pairs: &mut [[f64; 2]]) {
         const STEPS: f64 = (1_u64 << 52) as f64;
         for (index, pair) in (first..).zip(pairs) {
-            let words = philox(self.seed, [index, self.path]);
+            let words = philox(self.key, [index, self.path]);
             *pair = words.map(|word| ((word >> 12) as f64 + 0.5) / STEPS);
         }
     }
+}
+
+/// The key of the call that has `earlier` calls between it and the seeding.
+///
+/// It is a hash and no sum, or the second call of seed 1 would repeat the first of seed 2.
+pub(super) fn key_of_call(seed: u64, earlier: u64) -> u64 {
+    // No tensor is long enough for its positions to reach this counter.
+    if earlier == 0 { seed } else { philox(seed, [u64::MAX, earlier])[0] }
 }
 
 /// Philox4x32-10, from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".

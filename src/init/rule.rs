@@ -78,6 +78,10 @@ impl Init {
         Self(Rule::Scaled { gain, fan: Some(fan), uniform: false })
     }
 
+    pub(super) fn is_random(self) -> bool {
+        !matches!(self.0, Rule::Fixed(Distribution::Constant { .. }))
+    }
+
     /// What this means for a leaf of `shape`.
     pub(super) fn distribution(self, shape: &[usize]) -> Result<Distribution> {
         let (gain, fan, uniform) = match self.0 {

@@ -6,7 +6,7 @@ use paramtree::float8::F8E4M3;
 use paramtree::half::{bf16, f16};
 use paramtree::init::{Fan, Init, Nonlinearity};
 use paramtree::ndarray::{Array1, Ix1, Ix2, s};
-use paramtree::{Element, ErrorKind, Result};
+use paramtree::{Element, ErrorKind, Result, manual_seed_all};
 
 use crate::{Outcome, seeded};
 
@@ -93,7 +93,9 @@ fn rounding_to_a_narrow_dtype_never_crosses_a_bound() -> Outcome {
 fn every_float_dtype_gets_the_same_values_rounded() -> Outcome {
     let _turn = seeded(6);
     let wide = draw::<f64>(Init::normal(0.0, 1.0))?;
+    manual_seed_all(6);
     assert_eq!(draw::<f32>(Init::normal(0.0, 1.0))?, wide.mapv(|x| x as f32));
+    manual_seed_all(6);
     assert_eq!(draw::<F8E4M3>(Init::normal(0.0, 1.0))?, wide.mapv(F8E4M3::from_f64));
     Ok(())
 }
@@ -161,6 +163,7 @@ fn constants_fill_every_kind_of_dtype_where_they_fit() -> Outcome {
 
 #[test]
 fn no_spread_gives_a_constant_and_no_elements_give_an_empty_tensor() -> Outcome {
+    let _turn = seeded(8);
     for init in [
         Init::uniform(0.1, 0.1),
         Init::normal(0.1, 0.0),
@@ -174,6 +177,7 @@ fn no_spread_gives_a_constant_and_no_elements_give_an_empty_tensor() -> Outcome 
 
 #[test]
 fn numbers_that_make_no_sense_are_errors() {
+    let _turn = seeded(9);
     for init in [
         Init::uniform(1.0, 0.0),
         Init::uniform(0.0, f64::INFINITY),

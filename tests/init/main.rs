@@ -11,7 +11,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
-/// Seeds every device, and keeps other tests from doing so while the guard lives.
+/// Seeds every device, and keeps other tests from seeding or drawing while the guard lives.
 fn seeded(seed: u64) -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,4 +1,7 @@
-//! Which seed a device has, and that a seed and a path fix every bit.
+//! Which seed a device has, and that a seed, the calls since and a path fix every bit.
+
+use std::collections::HashSet;
+use std::process::Command;
 
 use paramtree::init::{self, Init};
 use paramtree::ndarray::Ix1;
@@ -13,6 +16,11 @@ fn seed_on(spec: &str, seed: u64) -> Outcome {
     let _ambient = spec.parse::<Device>()?.make_ambient();
     manual_seed(seed);
     Ok(())
+}
+
+fn first_drawn_on(spec: &str, len: usize) -> Outcome<Vec<u8>> {
+    manual_seed_all(9);
+    drawn_on(spec, len)
 }
 
 fn drawn_on(spec: &str, len: usize) -> Outcome<Vec<u8>> {
@@ -50,6 +58,7 @@ fn each_leaf_is_drawn_with_the_seed_of_its_own_device() -> Outcome {
     let ones = fill("cpu")?;
     manual_seed_all(2);
     let twos = fill("cpu")?;
+    manual_seed_all(2);
     seed_on("native:1", 1)?;
     assert_ne!(ones[1], twos[1]);
     assert_eq!(fill("native:1")?, [&twos[0][..], &ones[1]]);
@@ -74,13 +83,12 @@ fn the_bits_are_the_same_on_every_device_with_any_threads_and_chunks() {
     gpu::Setup::new().alone().run(|_| {
         // An odd count, in a little over two of the smallest chunks.
         const LEN: usize = (2 << 20) / 8 + 1001;
-        manual_seed_all(9);
         Tuning::new().threads(1).chunk_bytes(16 << 20).apply();
-        let expected = drawn_on("cpu", LEN)?;
+        let expected = first_drawn_on("cpu", LEN)?;
         Tuning::new().threads(3).chunk_bytes(1 << 20).apply();
         for spec in ["cpu", "native:1", "pinned", "cuda:0"] {
-            assert!(drawn_on(spec, LEN)? == expected, "{spec}");
-            assert_eq!(drawn_on(spec, 5)?, expected[..40], "{spec}");
+            assert!(first_drawn_on(spec, LEN)? == expected, "{spec}");
+            assert_eq!(first_drawn_on(spec, 5)?, expected[..40], "{spec}");
         }
         Ok(())
     });
@@ -97,11 +105,75 @@ fn the_bits_of_a_seed_never_change() -> Outcome {
 
     let mut digest = Sha256::new();
     for init in [Init::uniform(-1.0, 1.0), NORMAL, Init::truncated_normal(0.0, 0.02, -0.04, 0.04)] {
+        manual_seed_all(42);
         digest.update(init.tensor::<f64, _>("h.0.weight", 10_000)?.to_bytes()?);
     }
     assert_eq!(
         format!("{:x}", digest.finalize()),
         "7ba261664222b8b553ab31059a5a1c5b856d560592cecccd0f8d6fea00126688"
     );
+    Ok(())
+}
+
+#[test]
+fn the_bits_of_later_calls_never_change() -> Outcome {
+    let _turn = seeded(42);
+    // Worked out in Python, from the generator's definition.
+    for expected in [0.52969600770783, 0.042264720433676906, 0.001181900780256373] {
+        assert_eq!(Init::uniform(0.0, 1.0).tensor::<f64, _>("w", 1)?.view()?[0], expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn each_call_draws_afresh_and_one_seed_repeats_them_all() -> Outcome {
+    let _turn = seeded(0);
+    let run = |seed| -> Outcome<_> {
+        manual_seed_all(seed);
+        let mut drawn = Vec::new();
+        for spec in ["cpu", "cpu", "native:1", "native:2"] {
+            let mut layer = Tensor::<f32, Ix1>::lazy(8).copy_to(spec)?;
+            init::fill(&mut layer, |_, _| Some(NORMAL))?;
+            drawn.push(layer.to_bytes()?);
+            init::refill(&mut layer, |_, _| Some(NORMAL))?;
+            drawn.extend([layer.to_bytes()?, drawn_on(spec, 4)?]);
+        }
+        Ok(drawn)
+    };
+    assert_eq!(HashSet::<_>::from_iter([run(1)?, run(2)?].concat()).len(), 24);
+    assert_eq!(run(1)?, run(1)?);
+    Ok(())
+}
+
+#[test]
+fn a_call_that_draws_nothing_from_a_seed_does_not_count() -> Outcome {
+    let _turn = seeded(0);
+    let first = first_drawn_on("cpu", 4)?;
+    manual_seed_all(9);
+    Init::constant(1.0).tensor::<f32, _>("x", 4)?;
+    assert!(Init::normal(0.0, 1e6).tensor::<paramtree::half::f16, _>("x", 100).is_err());
+    seed_on("native:1", 9)?;
+    assert_eq!([drawn_on("native:1", 4)?, drawn_on("cpu", 4)?], [&first[..]; 2]);
+    Ok(())
+}
+
+#[test]
+fn with_no_seed_runs_differ_and_the_seed_that_is_read_repeats_one() -> Outcome {
+    const CHILD: &str = "PARAMTREE_TEST_UNSEEDED";
+    if std::env::var_os(CHILD).is_some() {
+        let drawn = drawn_on("cpu", 4)?;
+        manual_seed_all(init::seed(Device::CPU));
+        assert_eq!(drawn_on("cpu", 4)?, drawn);
+        println!("drew {drawn:?}");
+        return Ok(());
+    }
+    let run = || -> Outcome<_> {
+        let name = std::thread::current().name().unwrap().to_owned();
+        let mut child = Command::new(std::env::current_exe()?);
+        let output = child.args([&name, "--exact", "--nocapture"]).env(CHILD, "1").output()?;
+        let text = String::from_utf8(output.stdout)?;
+        Ok(text.lines().find(|line| line.contains("drew")).ok_or(text.as_str())?.to_owned())
+    };
+    assert_ne!(run()?, run()?);
     Ok(())
 }

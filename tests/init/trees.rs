@@ -35,8 +35,12 @@ fn usual(path: &KeyPath, leaf: Leaf<'_>) -> Option<Init> {
     Some(if random { WEIGHTS } else { Init::constant(0.0) })
 }
 
-fn drawn_at(path: &str, shape: (usize, usize)) -> Outcome<Array2<f32>> {
-    Ok(WEIGHTS.tensor(path, shape)?.to_array()?)
+/// What the first call after `seed` gives a leaf. It leaves that seed as if it had just been set.
+fn drawn_at(seed: u64, path: &str, shape: (usize, usize)) -> Outcome<Array2<f32>> {
+    paramtree::manual_seed_all(seed);
+    let drawn = WEIGHTS.tensor(path, shape)?.to_array()?;
+    paramtree::manual_seed_all(seed);
+    Ok(drawn)
 }
 
 fn lazy_paths(tree: &impl DeviceResident) -> Outcome<Vec<String>> {
@@ -54,7 +58,7 @@ fn each_leaf_gets_its_own_rule_and_the_values_of_its_path_whatever_else_the_tree
     let _turn = seeded(1);
     for mut net in [net(2), net(5)] {
         init::fill(&mut net, usual)?;
-        assert_eq!(net.blocks[1].weight.view()?, drawn_at("blocks.1.weight", (4, 4))?);
+        assert_eq!(net.blocks[1].weight.view()?, drawn_at(1, "blocks.1.weight", (4, 4))?);
         assert_ne!(net.blocks[1].weight.view()?, net.blocks[0].weight.view()?);
         assert_eq!(net.blocks[1].bias.view()?, array![0.0, 0.0, 0.0, 0.0]);
         assert_eq!(net.steps.view()?, array![0]);
@@ -64,6 +68,7 @@ fn each_leaf_gets_its_own_rule_and_the_values_of_its_path_whatever_else_the_tree
 
 #[test]
 fn fill_asks_only_about_lazy_leaves_and_none_leaves_one_lazy() -> Outcome {
+    let _turn = seeded(4);
     let mut net = net(1);
     net.blocks[0].bias.assign(array![1.0, 2.0, 3.0, 4.0])?;
     let mut asked = Vec::new();
@@ -95,7 +100,7 @@ fn a_tie_is_filled_once_by_its_first_path_with_an_answer() -> Outcome {
     for (answered, key) in [(&["embed", "head"][..], "embed"), (&["head"], "head")] {
         let mut net = net(0);
         init::fill(&mut net, |path, _| answered.contains(&path.as_str()).then_some(WEIGHTS))?;
-        assert_eq!(net.embed.read().view()?, drawn_at(key, (10, 4))?);
+        assert_eq!(net.embed.read().view()?, drawn_at(2, key, (10, 4))?);
         assert_eq!(net.head.read().view()?.as_ptr(), net.embed.read().view()?.as_ptr());
     }
     Ok(())
@@ -103,6 +108,7 @@ fn a_tie_is_filled_once_by_its_first_path_with_an_answer() -> Outcome {
 
 #[test]
 fn a_rule_that_does_not_suit_a_leaf_names_it_and_fills_nothing() -> Outcome {
+    let _turn = seeded(5);
     let mut net = net(1);
     let all = lazy_paths(&net)?;
     for (init, start) in [
@@ -121,6 +127,7 @@ fn a_rule_that_does_not_suit_a_leaf_names_it_and_fills_nothing() -> Outcome {
 
 #[test]
 fn an_overflow_or_a_full_device_fills_nothing_and_frees_all() -> Outcome {
+    let _turn = seeded(6);
     let device: Device = "native:21".parse()?;
     let mut pair = (Tensor::<f32, _>::lazy(1000), Tensor::<f16, _>::lazy(1000)).copy_to(device)?;
     let error = init::fill(&mut pair, |_, _| Some(Init::normal(0.0, 1e6))).unwrap_err();
@@ -143,7 +150,7 @@ fn a_split_tree_is_filled_where_each_leaf_is() {
         for (n, spec) in ["@cupy:0", "native:1"].into_iter().enumerate() {
             let weight = &net.blocks[n].weight;
             assert_eq!(weight.device(), spec.parse()?);
-            assert_eq!(weight.to_array()?, drawn_at(&format!("blocks.{n}.weight"), (4, 4))?);
+            assert_eq!(weight.to_array()?, drawn_at(3, &format!("blocks.{n}.weight"), (4, 4))?);
         }
         Ok(())
     });
@@ -152,6 +159,7 @@ fn a_split_tree_is_filled_where_each_leaf_is() {
 #[test]
 fn many_small_leaves_reach_the_gpu_in_one_allocation_and_one_copy() {
     gpu::Setup::new().strict().run(|gpu| {
+        let _turn = seeded(7);
         let mut net = net(500);
         net.to_device("cuda:0")?;
         let (result, counts) = gpu.counting(|| init::fill(&mut net, usual));
@@ -196,6 +204,7 @@ fn failing_each_allocation_and_copy_in_turn_fills_nothing() {
 
 #[test]
 fn a_leaf_that_is_placed_on_disk_is_left_to_its_checkpoint() -> Outcome {
+    let _turn = seeded(8);
     let mut layers = vec![Param::<f32, _>::lazy(4); 2];
     layers.place(&serde_json::from_str(r#"{"0": "cpu", "1": "disk"}"#)?)?;
     init::fill(&mut layers, usual)?;
