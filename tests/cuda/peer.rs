@@ -53,6 +53,27 @@ fn a_link_that_corrupts_data_is_not_used() {
 }
 
 #[test]
+fn a_dead_link_does_not_pass_on_the_pattern_that_the_opposite_test_left() {
+    Setup::new().dead_peer().run(|gpu| {
+        // It is small, so that its own memory does not take the pattern's place in a pool.
+        let mut tensor = on_gpu(1)?;
+        for stop in ["cuda:1", "cuda:0"] {
+            assert_eq!(tensor.to_device(stop)?.to_bytes()?, [1; LEN], "on {stop}");
+        }
+        crosses_through_pinned_memory(gpu)
+    });
+}
+
+#[test]
+fn no_pool_is_opened_to_another_gpu() {
+    Setup::new().gpus(2).own_stand_in().alone().run(|gpu| {
+        second_crossing(gpu)?;
+        assert_eq!(gpu.counter("pool_grants"), 0);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_link_that_corrupts_data_is_not_left_on_for_the_users_own_copies() {
     Setup::new().corrupt_peer().run(|_| {
         on_gpu(1)?.to_device("cuda:1")?;

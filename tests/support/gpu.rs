@@ -118,6 +118,11 @@ impl Setup {
         self.gpus(2).own_stand_in().env("STRICT_CUDA_CORRUPT_PEER", "1")
     }
 
+    /// A link that carries nothing, between pools that hand out old bytes.
+    pub fn dead_peer(self) -> Self {
+        self.gpus(2).env("STRICT_CUDA_DEAD_PEER", "1").env("STRICT_CUDA_STALE", "1")
+    }
+
     /// A driver, but no card.
     pub fn no_devices(self) -> Self {
         self.gpus(0).env(VISIBLE, "")

@@ -40,34 +40,21 @@ fn test_link(source: Gpu, target: Gpu) -> Result<bool> {
     if possible == 0 {
         return Ok(false);
     }
-    let pool = source.pool()?;
     let _current = target.stream.context.enter()?;
-    // Either step may fail, as when access is on already. The driver then picks a path of its own.
+    // This may fail, as when access is on already. The driver then picks a path of its own.
+    // The pool gets no `cuMemPoolSetAccess`: a copy does not need it, and after it copies into that
+    // pool have been seen to write nothing, which would break a link that has passed its test.
     // SAFETY: both contexts are alive.
     let opened = unsafe { sys::cuCtxEnablePeerAccess(source.stream.context.0, 0) }.result().is_ok();
-    set_access(pool, target, sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
 
     let verdict = pattern_survives(source.ordinal, target.ordinal);
     // Left open, a bad link would carry the user's own copies too.
     if opened && !matches!(verdict, Ok(true)) {
-        set_access(pool, target, sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_NONE);
         // SAFETY: both contexts are alive.
         let _ = unsafe { sys::cuCtxDisablePeerAccess(source.stream.context.0) };
     }
     [source.ordinal, target.ordinal].into_iter().for_each(driver::trim);
     verdict
-}
-
-/// Memory from a pool has access rights of its own, apart from the context's.
-fn set_access(pool: Option<sys::CUmemoryPool>, guest: Gpu, rights: sys::CUmemAccess_flags) {
-    // `CUmemAccessDesc` changed its Rust shape between CUDA versions, but not its layout: a
-    // location type (a device), that device's ordinal, and the rights.
-    let access: [i32; 3] = [1, guest.ordinal as i32, rights as i32];
-    const { assert!(size_of::<sys::CUmemAccessDesc>() == size_of::<[i32; 3]>()) };
-    if let Some(pool) = pool {
-        // SAFETY: the pool came from the driver, and `access` is one descriptor.
-        let _ = unsafe { sys::cuMemPoolSetAccess(pool, access.as_ptr().cast(), 1) };
-    }
 }
 
 fn pattern_survives(from: usize, to: usize) -> Result<bool> {
@@ -78,7 +65,10 @@ fn pattern_survives(from: usize, to: usize) -> Result<bool> {
     let bytes = &mut staging.bytes_mut()[..LARGE];
     bytes.iter_mut().enumerate().for_each(|(n, byte)| *byte = pattern(n));
     source.queue(|queue| queue.upload([&*bytes].into_iter(), &source, 0))?;
-    bytes.fill(0);
+    // A pool hands out old bytes, which may be an earlier test's pattern. So the target starts with
+    // every bit wrong, and a copy that writes nothing cannot pass.
+    bytes.iter_mut().for_each(|byte| *byte = !*byte);
+    target.queue(|queue| queue.upload([&*bytes].into_iter(), &target, 0))?;
     target.queue(|queue| {
         queue.copy(Span { block: &source, offset: 0, users }, LARGE, &target, 0)?;
         queue.download(Span { block: &target, offset: 0, users }, &mut bytes[..])

@@ -38,6 +38,8 @@ counters! {
     d2d_copies,
     /// The part of `d2d_copies` that went from one GPU to another.
     peer_copies,
+    /// Calls of `cuMemPoolSetAccess`.
+    pool_grants,
     /// Bytes copied between a GPU and host memory that is not pinned.
     pageable_bytes,
     live_allocations,

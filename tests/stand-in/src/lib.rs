@@ -12,6 +12,8 @@
 //! | `CUDA_VISIBLE_DEVICES` | Picks among them, by index or by the start of a UUID. |
 //! | `STRICT_CUDA_NO_POOLS`, `STRICT_CUDA_NO_PEER` | The GPUs lack that feature. |
 //! | `STRICT_CUDA_CORRUPT_PEER` | Copies between GPUs succeed, and deliver wrong bytes. |
+//! | `STRICT_CUDA_DEAD_PEER` | Copies between GPUs succeed, and write nothing. |
+//! | `STRICT_CUDA_STALE` | A pool's new allocation holds the bytes of its last freed one of that size. |
 //! | `STRICT_CUDA_FULL_FOR` | This many requests for a primary context find the card full. |
 //! | `STRICT_CUDA_ABORT` | The first violation aborts the process. |
 //! | `strict_fail_nth(kind, n)` | The nth next `alloc`, `host_alloc` or `copy` fails; 0 disarms. |

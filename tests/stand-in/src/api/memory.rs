@@ -114,6 +114,7 @@ unsafe extern "C" fn cuMemPoolSetAccess(pool: Handle, grants: *const Grant, len:
     serve("cuMemPoolSetAccess", |driver| {
         let owner = gpu_of_pool(driver, pool)?;
         require(!grants.is_null())?;
+        driver.ledger.count.pool_grants += 1;
         // SAFETY: the caller promises it.
         for grant in unsafe { slice::from_raw_parts(grants, len) } {
             require(grant.location_kind == 1)?;

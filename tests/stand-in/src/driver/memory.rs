@@ -58,7 +58,9 @@ impl Driver {
         // Addresses are aligned to 256 and no better, lie apart, and are never used again.
         let address = self.next_address;
         self.next_address += size.next_multiple_of(512) + 1024;
-        let memory = Memory::Device { gpu, pooled, bytes: Sparse::new(len) };
+        let leftover = pooled.then(|| self.leftovers.remove(&(gpu, len))).flatten();
+        let bytes = leftover.unwrap_or_else(|| Sparse::new(len));
+        let memory = Memory::Device { gpu, pooled, bytes };
         self.blocks.insert(address, Block { context, len, freed: false, memory });
         if let Some(lane) = lane {
             self.submit(lane, Work::Allocate(Span { block: address, offset: 0, len }));
@@ -157,9 +159,12 @@ impl Driver {
     /// The second half: the bytes go.
     pub(super) fn discard(&mut self, address: u64) {
         if let Some(block) = self.blocks.remove(&address)
-            && let Memory::Device { gpu, pooled: true, .. } = block.memory
+            && let Memory::Device { gpu, pooled: true, bytes } = block.memory
         {
             self.usage[gpu].returning -= block.len as u64;
+            if self.config.stale {
+                self.leftovers.insert((gpu, block.len), bytes);
+            }
         }
     }
 

@@ -11,6 +11,7 @@ use crate::config::{Card, Config};
 use crate::ledger::Ledger;
 use crate::schedule::Schedule;
 use crate::status::{Outcome, Status};
+use crate::storage::Sparse;
 
 /// A context, stream or event. No number is used twice, so a stale handle is always noticed.
 pub type Handle = usize;
@@ -32,6 +33,8 @@ pub struct Driver {
     usage: Vec<memory::Usage>,
     /// Device and pinned allocations, by address.
     blocks: BTreeMap<u64, memory::Block>,
+    /// With `stale`, what each pool's last freed allocation of each size held.
+    leftovers: HashMap<(Gpu, usize), Sparse>,
     next_address: u64,
     schedule: Schedule<work::Work>,
 }
@@ -49,6 +52,7 @@ impl Driver {
             events: HashMap::new(),
             usage: vec![memory::Usage::default(); config.cards.len()],
             blocks: BTreeMap::new(),
+            leftovers: HashMap::new(),
             next_address: memory::DEVICE_ADDRESSES.start,
             schedule: Schedule::new(),
             config,

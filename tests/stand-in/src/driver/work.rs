@@ -156,10 +156,12 @@ impl Driver {
 
     fn run_copy(&mut self, to: Span, from: Span, checksum: Option<u32>, call: &str) {
         const STEP: usize = 256 << 10;
-        let garbled = match (self.gpu_holding(to), self.gpu_holding(from)) {
-            (Some(to), Some(from)) => self.config.corrupt_peer && to != from,
-            _ => false,
-        };
+        let gpus = self.gpu_holding(to).zip(self.gpu_holding(from));
+        let crosses = gpus.is_some_and(|(to, from)| to != from);
+        if crosses && self.config.dead_peer {
+            return;
+        }
+        let garbled = crosses && self.config.corrupt_peer;
         let mut seen = crc32fast::Hasher::new();
         let mut buffer = vec![0; STEP.min(to.len)];
         for done in (0..to.len).step_by(STEP) {
