@@ -1,7 +1,9 @@
 //! Describing devices.
 
+use std::path::Path;
+
 use super::registry::{self, Location};
-use super::{cuda, ledger};
+use super::{cgroup, cuda, ledger};
 use crate::device::{Device, Vendor};
 use crate::error::Result;
 
@@ -29,11 +31,12 @@ pub fn list_devices() -> Result<Vec<DeviceInfo>> {
 }
 
 impl Device {
-    /// Describes this device. A [memory limit](Self::set_memory_limit) caps both of its sizes.
+    /// Describes this device. A [memory limit](Self::set_memory_limit) caps both of its sizes, and
+    /// on the host so does a container's.
     pub fn info(self) -> Result<DeviceInfo> {
         let location = registry::locate(self)?;
         let info = match &location {
-            Location::Host | Location::Pinned => Ok(host_info()),
+            Location::Host | Location::Pinned => Ok(host_info(Path::new("/"))),
             Location::Cuda(ordinal) => cuda::info(*ordinal),
             Location::Backend(card) => card.info(),
         };
@@ -41,11 +44,7 @@ impl Device {
         info.device = self;
         info.software = location.is_software();
         info.vendor = self.vendor().ok().map(|(vendor, _)| vendor);
-        if let Some((limit, room)) = ledger::limit_and_room(self) {
-            info.total = Some(info.total.map_or(limit, |total| total.min(limit)));
-            info.free = Some(info.free.map_or(room, |free| free.min(room)));
-        }
-        Ok(info)
+        Ok(ledger::limit_and_room(self).into_iter().fold(info, DeviceInfo::capped))
     }
 }
 
@@ -92,19 +91,86 @@ impl DeviceInfo {
     pub fn free_bytes(&self) -> Option<u64> {
         self.free
     }
+
+    fn capped(self, (limit, room): (u64, u64)) -> Self {
+        let total = self.total.map_or(limit, |total| total.min(limit));
+        let free = self.free.map_or(room, |free| free.min(room));
+        self.with_memory(total, free)
+    }
 }
 
 /// Linux tells these things in files. Elsewhere the files are absent, and the sizes stay unknown.
-fn host_info() -> DeviceInfo {
+fn host_info(root: &Path) -> DeviceInfo {
     let field = |file: &str, name: &str| {
-        let text = std::fs::read_to_string(file).ok()?;
+        let text = std::fs::read_to_string(root.join(file)).ok()?;
         let line = text.lines().find(|line| line.starts_with(name))?;
         Some(line.split_once(':')?.1.trim().to_owned())
     };
     let bytes = |name| {
-        let kib: u64 = field("/proc/meminfo", name)?.strip_suffix(" kB")?.parse().ok()?;
+        let kib: u64 = field("proc/meminfo", name)?.strip_suffix(" kB")?.parse().ok()?;
         kib.checked_mul(1024)
     };
-    let name = field("/proc/cpuinfo", "model name").unwrap_or_else(|| "CPU".into());
-    DeviceInfo { total: bytes("MemTotal"), free: bytes("MemAvailable"), ..DeviceInfo::new(name) }
+    let name = field("proc/cpuinfo", "model name").unwrap_or_else(|| "CPU".into());
+    let (total, free) = (bytes("MemTotal"), bytes("MemAvailable"));
+    let machine = DeviceInfo { total, free, ..DeviceInfo::new(name) };
+    cgroup::limits_and_room(root).into_iter().fold(machine, DeviceInfo::capped)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    /// The total and the free bytes of a machine with 9000 KiB, 8000 of them free, and these files.
+    fn sizes(groups: &str, files: &[(&str, &str)]) -> (u64, u64) {
+        let root = tempfile::tempdir().unwrap();
+        let write = |path: String, text: &str| {
+            let path = root.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, format!("{text}\n")).unwrap();
+        };
+        write("proc/meminfo".into(), "MemTotal: 9000 kB\nMemAvailable: 8000 kB");
+        write("proc/self/cgroup".into(), groups);
+        files.iter().for_each(|(path, text)| write(format!("sys/fs/cgroup/{path}"), text));
+        let info = host_info(root.path());
+        (info.total.unwrap(), info.free.unwrap())
+    }
+
+    #[test]
+    fn a_container_caps_both_sizes_and_its_page_cache_is_free() {
+        let stat = "anon 300\nfile 650\nshmem 50\ninactive_file 400\nactive_file 200";
+        let v2 = [("memory.max", "1000"), ("memory.current", "950"), ("memory.stat", stat)];
+        assert_eq!(sizes("0::/", &v2), (1000, 650));
+
+        // Docker names the host's path, and mounts that group at the top.
+        let v1 = [
+            ("memory/memory.limit_in_bytes", "1000"),
+            ("memory/memory.usage_in_bytes", "950"),
+            ("memory/memory.stat", "active_file 1\ntotal_inactive_file 400\ntotal_active_file 200"),
+        ];
+        assert_eq!(sizes("5:cpu:/other\n4:blkio,memory:/docker/f00\n0::/", &v1), (1000, 650));
+    }
+
+    #[test]
+    fn each_group_above_the_process_counts() {
+        let files = [
+            ("job/memory.max", "5000"),
+            ("job/memory.current", "4900"),
+            ("job/step:0/memory.max", "1000"),
+            ("job/step:0/memory.current", "200"),
+            ("job/step:0/task/memory.max", "max"),
+            ("other/memory.max", "10"),
+        ];
+        assert_eq!(sizes("0::/job/step:0/task", &files), (1000, 100));
+    }
+
+    #[test]
+    fn no_limit_leaves_the_machines_sizes() {
+        let files =
+            [("memory/memory.limit_in_bytes", "9223372036854771712"), ("memory.max", "max")];
+        for groups in ["4:memory:/\n0::/", "", "nonsense"] {
+            assert_eq!(sizes(groups, &files), (9000 << 10, 8000 << 10));
+        }
+    }
 }

@@ -6,6 +6,7 @@
 
 pub mod backend;
 mod buffer;
+mod cgroup;
 mod copy;
 pub(crate) mod cuda;
 #[cfg(feature = "dlpack")]
