@@ -101,7 +101,8 @@ pub trait Backend: Send + Sync + 'static {
 /// once, and their writes never overlap. After a failure, it may be dropped before its copies have
 /// landed.
 pub trait DeviceMemory: Any + Send + Sync {
-    /// Copies `bytes` to `offset`. The copy may land as late as [`Backend::synchronize`].
+    /// Copies `bytes` to `offset`. The copy may land as late as [`Backend::synchronize`]. Kernels may
+    /// meanwhile be using other parts of the allocation.
     fn write(&self, offset: usize, bytes: &[u8]) -> Result<()>;
 
     /// Fills `out` from `offset`, after any work that the user queued on this memory.

@@ -3,17 +3,18 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use cudarc::driver::{CudaSlice, CudaStream};
 
 use super::backend::{DeviceMemory, MemoryRef};
 use super::cuda::{CudaMut, CudaRef, DeviceBlock, Span, Users};
 use super::foreign::ForeignBlock;
+use super::holes::{self, Occupancy};
 use super::host::{HostBlock, NoPadding};
 use super::ledger::Charge;
-use super::{ALIGNMENT, Observer, copy};
+use super::{ALIGNMENT, Observer, copy, registry};
 use crate::device::{Device, DeviceType};
 use crate::error::{Error, Result, bail, err};
 
@@ -27,8 +28,12 @@ struct Region {
     allocation: Arc<Allocation>,
     range: Range<usize>,
     users: Users,
-    /// Another framework's memory may be for reading only.
+    /// The memory is another framework's.
+    borrowed: bool,
+    /// Such memory may be for reading only.
     writable: bool,
+    /// The user has had a backend's memory, and may have work on it that we cannot wait for.
+    lent: AtomicBool,
     /// Safe code can put any byte in a backend's memory, so `bool`s are mended when they leave it.
     bools: AtomicBool,
 }
@@ -37,6 +42,20 @@ struct Region {
 pub(super) struct Allocation {
     pub block: Block,
     pub charge: Charge,
+    /// Only a slab has this.
+    pub occupancy: Option<Mutex<Occupancy>>,
+}
+
+impl Allocation {
+    pub fn new(block: Block, charge: Charge) -> Self {
+        Self { block, charge, occupancy: None }
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        holes::forget(self);
+    }
 }
 
 pub(super) enum Block {
@@ -59,21 +78,37 @@ impl Buffer {
     ///
     /// `range` is inside the allocation and overlaps no other buffer made from it.
     pub(super) unsafe fn new(allocation: Arc<Allocation>, range: Range<usize>) -> Self {
-        Self::of(allocation, range, Users::default(), true)
+        Self(Arc::new(Region::new(allocation, range, Users::default())))
     }
 
     fn sole(allocation: Allocation, range: Range<usize>, users: Users) -> Self {
-        Self::of(Arc::new(allocation), range, users, true)
+        Self(Arc::new(Region::new(Arc::new(allocation), range, users)))
+    }
+
+    /// All `len` bytes of a new allocation, which is to be filled and cut into `tensors` parts.
+    pub(super) fn whole(block: Block, charge: Charge, len: usize, tensors: usize) -> Self {
+        let occupancy = (tensors > 1 && len > 0).then(|| Mutex::new(Occupancy::full(len)));
+        Self::sole(Allocation { block, charge, occupancy }, 0..len, Users::default())
     }
 
     /// All `len` bytes of memory that is borrowed from another framework.
     #[cfg(feature = "dlpack")]
-    pub(super) fn whole(allocation: Allocation, len: usize, users: Users, writable: bool) -> Self {
-        Self::of(Arc::new(allocation), 0..len, users, writable)
+    pub(super) fn borrowed(
+        allocation: Allocation,
+        len: usize,
+        users: Users,
+        writable: bool,
+    ) -> Self {
+        let mut region = Region::new(Arc::new(allocation), 0..len, users);
+        (region.borrowed, region.writable) = (true, writable);
+        Self(Arc::new(region))
     }
 
-    fn of(allocation: Arc<Allocation>, range: Range<usize>, users: Users, writable: bool) -> Self {
-        Self(Arc::new(Region { allocation, range, users, writable, bools: AtomicBool::new(false) }))
+    /// Ends a buffer that has no clone, and leaves its bytes for the caller to make others of.
+    /// Returns the allocation, and where in it they start.
+    pub(super) fn give_up(mut self) -> (Arc<Allocation>, usize) {
+        let region = self.exclusive().expect("a new buffer has no clone");
+        (region.allocation.clone(), std::mem::take(&mut region.range).start)
     }
 
     /// Says that the bytes are `bool`s. It is called before another thread can have the buffer.
@@ -93,9 +128,9 @@ impl Buffer {
     /// Adopts `elements` of a vector, on the CPU.
     pub fn from_vec<T: NoPadding>(vec: Vec<T>, elements: Range<usize>) -> Self {
         let block = HostBlock::from_vec(vec);
-        let charge = Charge::adopted(Device::CPU, block.len());
+        let charge = Charge::unlimited(Device::CPU, block.len() as u64);
         let range = elements.start * size_of::<T>()..elements.end * size_of::<T>();
-        Self::sole(Allocation { block: Block::Host(block), charge }, range, Users::default())
+        Self::sole(Allocation::new(Block::Host(block), charge), range, Users::default())
     }
 
     /// Adopts a slice on its GPU.
@@ -103,8 +138,8 @@ impl Buffer {
         let len = slice.num_bytes();
         let device = Device::checked(DeviceType::Cuda, slice.ordinal() as u128)?;
         let (block, users) = DeviceBlock::adopt(slice)?;
-        let charge = Charge::adopted(device, len);
-        Ok(Self::sole(Allocation { block: Block::Cuda(block), charge }, 0..len, users))
+        let charge = Charge::unlimited(device, len as u64);
+        Ok(Self::sole(Allocation::new(Block::Cuda(block), charge), 0..len, users))
     }
 
     /// The adopted vector and the elements of it in use, if nothing shares it.
@@ -133,15 +168,19 @@ impl Buffer {
         (Arc::as_ptr(&self.0.allocation).addr(), self.0.range.start)
     }
 
-    /// The slabs that hold some of these buffers, nothing else, and room that others have left.
+    /// The slabs that hold room which others have left, and would be freed if these buffers left too.
+    /// Each is a clone of one tensor's buffer, and stands for that tensor.
     pub fn sparse_slabs<'a>(buffers: impl Iterator<Item = &'a Self>) -> HashSet<usize> {
-        let distinct: HashMap<_, _> =
-            buffers.map(|buffer| (buffer.position(), &*buffer.0)).collect();
+        let mut distinct = HashMap::new();
+        for buffer in buffers {
+            distinct.entry(Arc::as_ptr(&buffer.0)).or_insert((buffer, 0)).1 += 2;
+        }
         let mut slabs = HashMap::new();
-        for ((slab, _), Region { allocation, range, .. }) in distinct {
-            let (_, regions, bytes) = slabs.entry(slab).or_insert((allocation, 0, 0));
-            *regions += 1;
-            *bytes += range.len().next_multiple_of(ALIGNMENT) as u64;
+        for (buffer, known_handles) in distinct.into_values() {
+            let slab = &buffer.0.allocation;
+            let (_, regions, bytes) = slabs.entry(buffer.slab()).or_insert((slab, 0, 0));
+            *regions += usize::from(known_handles == Arc::strong_count(&buffer.0));
+            *bytes += buffer.len().next_multiple_of(ALIGNMENT) as u64;
         }
         slabs.retain(|_, (slab, regions, bytes)| {
             *regions == Arc::strong_count(slab) && *bytes < slab.charge.bytes()
@@ -189,18 +228,39 @@ impl Buffer {
         Ok(())
     }
 
-    /// Takes the bytes of a buffer of the same length and memory. On CUDA, where user code may hold
-    /// the address, they are copied in place unless a clone shares it.
-    pub fn replace(&mut self, new: Self) -> Result<()> {
-        let in_place = self.exclusive().is_some() && self.len() > 0;
-        if in_place && let (Place::Cuda(from), Place::Cuda(to)) = (new.place(), self.place()) {
-            return to.block.queue(|queue| {
-                queue.follow([from, to].into_iter())?;
-                queue.copy(from, new.len(), to.block, to.offset)
-            });
+    /// Copies the bytes if they are another framework's, which may change them.
+    pub fn into_owned(mut self) -> Result<Self> {
+        if self.0.borrowed {
+            self.copy_out()?;
         }
-        *self = new;
-        Ok(())
+        Ok(self)
+    }
+
+    /// Takes the bytes of a buffer of the same length and memory. User code or another framework may
+    /// hold the address, so they are written in place, unless a clone needs the old ones.
+    pub fn overwrite(&mut self, new: Self) -> Result<()> {
+        let len = self.len();
+        if len == 0 || Arc::ptr_eq(&self.0, &new.0) {
+            return Ok(());
+        }
+        if let (Some(from), Some(to)) = (new.host(), self.host_mut()) {
+            to.copy_from_slice(from);
+            return Ok(());
+        }
+        match (self.exclusive().is_some(), new.place(), self.place()) {
+            (true, Place::Cuda(from), Place::Cuda(to)) => to.block.queue(|queue| {
+                queue.follow([from, to].into_iter())?;
+                queue.copy(from, len, to.block, to.offset)
+            }),
+            (true, Place::Backend(source, from), Place::Backend(block, offset)) => {
+                if self.0.lent.load(Relaxed) {
+                    block.wait_for_users(offset)?;
+                }
+                let copied = block.copy(offset, source, from, len.next_multiple_of(ALIGNMENT));
+                copied.and(registry::synchronize(self.memory()))
+            }
+            _ => new.into_owned().map(|new| *self = new),
+        }
     }
 
     /// Moves the bytes to a new allocation in the same memory.
@@ -213,6 +273,10 @@ impl Buffer {
 
     /// The backend's allocation that the bytes are in, if it is an `M`.
     pub fn backend<M: DeviceMemory>(&self) -> Result<MemoryRef<'_, M>> {
+        self.downcast().inspect(|_| self.0.lent.store(true, Relaxed))
+    }
+
+    fn downcast<M: DeviceMemory>(&self) -> Result<MemoryRef<'_, M>> {
         let Region { allocation, range, .. } = &*self.0;
         let memory = match &allocation.block {
             Block::Backend(block) => block.downcast(),
@@ -230,10 +294,11 @@ impl Buffer {
 
     /// Like [`backend`](Self::backend), once a write there can disturb no other tensor.
     pub fn backend_mut<M: DeviceMemory>(&mut self) -> Result<MemoryRef<'_, M>> {
-        self.backend::<M>()?;
+        self.downcast::<M>()?;
         if let Place::Backend(block, _) = self.place()
             && block.is_written_whole()?
-            && Arc::strong_count(&self.0.allocation) > 1
+            // Even a slab's last tensor may get new neighbours.
+            && self.0.allocation.occupancy.is_some()
         {
             self.copy_out()?;
         }
@@ -270,10 +335,21 @@ impl Buffer {
     }
 }
 
+impl Region {
+    fn new(allocation: Arc<Allocation>, range: Range<usize>, users: Users) -> Self {
+        let (lent, bools) = Default::default();
+        Self { allocation, range, users, borrowed: false, writable: true, lent, bools }
+    }
+}
+
 impl Drop for Region {
     fn drop(&mut self) {
         if let Block::Cuda(block) = &self.allocation.block {
             block.outlast(std::mem::take(&mut self.users));
+        }
+        let Range { start, end } = self.range;
+        if start < end && !*self.lent.get_mut() {
+            holes::vacate(&self.allocation, start..end.next_multiple_of(ALIGNMENT));
         }
     }
 }

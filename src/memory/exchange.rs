@@ -83,7 +83,7 @@ impl Buffer {
             }
             _ => bail!(WrongDevice, "{device} is not an NVIDIA GPU"),
         };
-        let allocation = Allocation { block, charge: Charge::adopted(device, len) };
-        Ok(Self::whole(allocation, len, users, writable))
+        let allocation = Allocation::new(block, Charge::unlimited(device, len as u64));
+        Ok(Self::borrowed(allocation, len, users, writable))
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::registry::{self, Location};
-use super::{cgroup, cuda, ledger};
+use super::{cgroup, cuda, holes, ledger};
 use crate::device::{Device, Vendor};
 use crate::error::Result;
 
@@ -35,6 +35,7 @@ impl Device {
     /// on the host so does a container's.
     pub fn info(self) -> Result<DeviceInfo> {
         let location = registry::locate(self)?;
+        holes::release_pages(self.memory());
         let info = match &location {
             Location::Host | Location::Pinned => Ok(host_info(Path::new("/"))),
             Location::Cuda(ordinal) => cuda::info(*ordinal),

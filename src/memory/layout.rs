@@ -2,16 +2,19 @@
 #![allow(unsafe_code)]
 
 use std::collections::btree_map::{BTreeMap, Entry};
-use std::sync::Arc;
 
 use super::ALIGNMENT;
-use super::buffer::{Allocation, Buffer};
+use super::buffer::Buffer;
 use super::registry::{self, Location};
 use crate::device::Device;
 use crate::error::{Bytes, Result, bail};
 
 /// From this size on a tensor owns its allocation, so that dropping it frees it.
 pub(super) const LARGE: usize = 1 << 20;
+
+/// Tensors from this size on share no slab with smaller ones, so that labels or biases that are kept
+/// do not hold the room of their inputs or weights.
+const MEDIUM: usize = 64 << 10;
 
 /// A buffer to be made.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +41,26 @@ pub(super) struct Slab {
     pub len: usize,
     /// Whole items, front to back.
     pub pieces: Vec<Piece>,
+}
+
+impl Slab {
+    pub fn total(slabs: &[Self]) -> u64 {
+        slabs.iter().fold(0, |sum, slab| sum.saturating_add(slab.len as u64))
+    }
+
+    pub fn has_small_tensors(&self) -> bool {
+        self.pieces.first().is_some_and(|piece| (1..LARGE).contains(&piece.len))
+    }
+
+    /// Splits off as many leading pieces as fit in `room`, a multiple of [`ALIGNMENT`].
+    pub fn split_front(&mut self, room: usize) -> Self {
+        let count = self.pieces.partition_point(|piece| piece.at + piece.len <= room);
+        let len = self.pieces.get(count).map_or(self.len, |next| next.at);
+        let pieces = self.pieces.drain(..count).collect();
+        self.pieces.iter_mut().for_each(|piece| piece.at -= len);
+        self.len -= len;
+        Self { device: self.device, len, pieces }
+    }
 }
 
 /// The largest allocation on a device.
@@ -86,20 +109,22 @@ pub(super) fn pack(
     origin: impl Fn(usize) -> Option<Device>,
 ) -> Result<Vec<Slab>> {
     let mut slabs: Vec<Slab> = Vec::new();
-    // By memory, origin and emptiness: an empty tensor must not keep a slab alive.
+    // By memory, origin and size. Empty tensors are a size of their own, and keep no bytes alive.
     let mut open = BTreeMap::<_, Option<usize>>::new();
     let mut limits = BTreeMap::new();
     let mut items = requests.iter().enumerate().peekable();
-    let kind = |item, request: &Request| (request.device, origin(item), request.len == 0);
+    let kind = |item, &Request { device, len, .. }: &Request| {
+        (device, origin(item), [len > 0, len >= MEDIUM])
+    };
     // Neighbours are mostly of one kind, and share the look-ups.
     while let Some(&(item, request)) = items.peek() {
-        let current @ (device, from, is_empty) = kind(item, request);
+        let current @ (device, from, size) = kind(item, request);
         let largest = match limits.entry(device) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => *new.insert(Largest::of(device)?),
         };
         let slab_len = slab_len.min(largest.0);
-        let open = open.entry((device.memory(), from, is_empty)).or_default();
+        let open = open.entry((device.memory(), from, size)).or_default();
         while let Some((item, &Request { len, .. })) =
             items.next_if(|&(item, request)| kind(item, request) == current)
         {
@@ -124,12 +149,13 @@ pub(super) fn pack(
     Ok(slabs)
 }
 
-/// Cuts filled allocations into one buffer for each request, in the requests' order.
-pub(super) fn unpack(slabs: &[Slab], allocations: Vec<Allocation>) -> Vec<Buffer> {
+/// Cuts each slab's filled buffer into one for each request, in the requests' order.
+pub(super) fn unpack(slabs: &[Slab], filled: Vec<Buffer>) -> Vec<Buffer> {
     let mut buffers = vec![None; slabs.iter().map(|slab| slab.pieces.len()).sum()];
-    for (slab, allocation) in slabs.iter().zip(allocations) {
-        let allocation = Arc::new(allocation);
+    for (slab, whole) in slabs.iter().zip(filled) {
+        let (allocation, start) = whole.give_up();
         for &Piece { item, at, len, .. } in &slab.pieces {
+            let at = start + at;
             // SAFETY: `pack` laid the pieces out one after another, within the slab's length.
             buffers[item] = Some(unsafe { Buffer::new(allocation.clone(), at..at + len) });
         }

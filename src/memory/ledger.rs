@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::lock;
+use super::{holes, lock};
 use crate::device::Device;
 use crate::error::{Bytes, Result, bail};
 
@@ -23,8 +24,10 @@ impl Device {
     /// The bytes that tensors hold in this device's memory, under any of its names.
     ///
     /// A tensor that the library allocated counts as its size rounded up to 256 bytes. Small ones
-    /// that were moved or loaded together share a slab, which counts until the last is dropped.
+    /// that were moved or loaded together share a slab. The room that dropped ones leave there
+    /// counts until it goes back to the system, or a later tensor takes it.
     pub fn allocated_bytes(self) -> u64 {
+        holes::release_pages(self.memory());
         with_account(self, |account| account.used)
     }
 
@@ -46,7 +49,7 @@ pub(super) fn limit_and_room(device: Device) -> Option<(u64, u64)> {
 #[derive(Debug)]
 pub(super) struct Charge {
     device: Device,
-    bytes: u64,
+    bytes: AtomicU64,
 }
 
 impl Charge {
@@ -62,24 +65,28 @@ impl Charge {
                 (Some(sum), _) => *used = sum,
                 (None, _) => bail!(OutOfMemory, "no device is that large"),
             }
-            Ok(Self { device, bytes })
+            Ok(Self { device, bytes: bytes.into() })
         })
     }
 
-    /// Counts memory that exists already, whatever the limit.
-    pub fn adopted(device: Device, bytes: usize) -> Self {
-        with_account(device, |account| account.used += bytes as u64);
-        Self { device, bytes: bytes as u64 }
+    /// Counts memory whatever the limit, such as memory that exists already.
+    pub fn unlimited(device: Device, bytes: u64) -> Self {
+        with_account(device, |account| account.used += bytes);
+        Self { device, bytes: bytes.into() }
     }
 
     /// Moves `bytes` of this charge to one of their own.
-    pub fn split_off(&mut self, bytes: usize) -> Self {
-        self.bytes -= bytes as u64;
-        Self { device: self.device, bytes: bytes as u64 }
+    pub fn split_off(&self, bytes: usize) -> Self {
+        self.bytes.fetch_sub(bytes as u64, Relaxed);
+        Self { device: self.device, bytes: AtomicU64::new(bytes as u64) }
+    }
+
+    pub fn give_back(&self, bytes: usize) {
+        drop(self.split_off(bytes));
     }
 
     pub fn bytes(&self) -> u64 {
-        self.bytes
+        self.bytes.load(Relaxed)
     }
 
     /// The device's memory, under its one name.
@@ -90,6 +97,6 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        with_account(self.device, |account| account.used -= self.bytes);
+        with_account(self.device, |account| account.used -= self.bytes());
     }
 }

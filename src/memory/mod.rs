@@ -2,7 +2,7 @@
 //!
 //! [`produce`] is the one way in. It lays a batch out in slabs, allocates it, and has several
 //! threads fill it a chunk at a time. [`copy`] is `produce` with other buffers as the source, and
-//! [`gather`] is the one way out.
+//! [`gather`] is the one way out. [`holes`] deals with the room that dropped tensors leave in slabs.
 
 pub mod backend;
 mod buffer;
@@ -12,6 +12,7 @@ pub(crate) mod cuda;
 #[cfg(feature = "dlpack")]
 pub(crate) mod exchange;
 mod foreign;
+mod holes;
 mod host;
 mod info;
 mod layout;
@@ -26,7 +27,7 @@ pub(crate) mod wgpu;
 mod workers;
 
 pub(crate) use buffer::Buffer;
-pub(crate) use copy::{copy, gather};
+pub(crate) use copy::{copy, gather, repack};
 pub(crate) use host::{NoPadding, list_of, push_record, zeroed_vec};
 pub use info::{DeviceInfo, list_devices};
 pub(crate) use layout::{Piece, Request, check_size};

@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use smallvec::{SmallVec, smallvec};
 
-use super::buffer::{Allocation, Block, Buffer};
-use super::cuda::{self, DeviceBlock};
+use super::buffer::{Block, Buffer, Place};
+use super::cuda::{self, DeviceBlock, Span};
 use super::foreign::ForeignBlock;
 use super::host::{HostBlock, prefault, zeroed_vec};
 use super::layout::{self, LARGE, Piece, Request, Slab};
 use super::ledger::Charge;
 use super::registry::{self, Location};
-use super::{Observer, Tuning, recycle, workers};
+use super::{Observer, Tuning, holes, recycle, workers};
 use crate::device::{Device, DeviceType};
 use crate::error::{Bytes, Error, ErrorKind, Result};
 
@@ -35,7 +35,7 @@ pub(crate) fn produce(
         }
     }
 
-    produce_from(requests, observer, &Closure(fill))
+    produce_from(requests, observer, &Closure(fill), Limit::Applies)
 }
 
 /// Where a batch's bytes come from.
@@ -59,10 +59,18 @@ pub(super) trait Supply: Sync {
     }
 }
 
+/// Whether a batch must fit under its devices' memory limits.
+#[derive(Clone, Copy)]
+pub(super) enum Limit {
+    Applies,
+    Waived,
+}
+
 pub(super) fn produce_from(
     requests: &[Request],
     observer: &Observer,
     supply: &dyn Supply,
+    limit: Limit,
 ) -> Result<Vec<Buffer>> {
     let tuning = Tuning::current();
     let slabs = layout::pack(requests, tuning.chunk_bytes, |item| supply.origin(item))?;
@@ -73,12 +81,21 @@ pub(super) fn produce_from(
     let memories: Vec<Device> = by_memory.keys().copied().collect();
 
     let attempt = || {
-        let (mut slabs, mut allocations) = (Vec::new(), Vec::new());
-        for group in by_memory.into_values() {
-            allocations.extend(allocate(&group)?);
-            slabs.extend(group);
+        let (mut slabs, mut buffers) = (Vec::new(), Vec::new());
+        // Declared after the buffers, so that it is dropped before them.
+        let mut in_holes = Landing(Vec::new());
+        for (memory, mut group) in by_memory {
+            // A copy within one memory is made to get out of a slab.
+            let may_move = |slab: &Slab| supply.origin(slab.pieces[0].item) != Some(memory);
+            let reused = holes::reuse(&mut group, may_move)?;
+            in_holes.0.extend(reused.first().map(|_| memory));
+            let fresh = allocate(&group, limit)?;
+            for (slab, buffer) in group.into_iter().zip(fresh).chain(reused) {
+                slabs.push(slab);
+                buffers.push(buffer);
+            }
         }
-        let jobs = plan_jobs(&slabs, &mut allocations, requests, tuning);
+        let jobs = plan_jobs(&slabs, &mut buffers, requests, tuning);
         let total: u64 = requests.iter().map(|request| request.len as u64).sum();
         let done = AtomicU64::new(0);
         // Starting a thread costs about as much as copying a large part of a MiB.
@@ -91,16 +108,30 @@ pub(super) fn produce_from(
             })
         })?;
         memories.iter().try_for_each(|&memory| registry::synchronize(memory))?;
+        in_holes.0.clear();
         observer.report(total, total)?;
-        Ok(layout::unpack(&slabs, allocations))
+        Ok(layout::unpack(&slabs, buffers))
     };
     attempt().inspect_err(|_| memories.iter().copied().for_each(registry::release_unused))
 }
 
-/// Allocates slabs that are all in one memory.
-fn allocate(slabs: &[Slab]) -> Result<Vec<Allocation>> {
-    let device = slabs[0].device;
-    let total = slabs.iter().fold(0, |sum: u64, slab| sum.saturating_add(slab.len as u64));
+/// Waits for the copies to these memories when dropped. After an error or a panic, those into holes
+/// must land before another batch takes the holes, or their slabs are freed.
+struct Landing(Vec<Device>);
+
+impl Drop for Landing {
+    fn drop(&mut self) {
+        for &memory in &self.0 {
+            // The batch has an error to report already.
+            let _ = registry::synchronize(memory);
+        }
+    }
+}
+
+/// Allocates a buffer for each slab. They are all in one memory.
+fn allocate(slabs: &[Slab], limit: Limit) -> Result<Vec<Buffer>> {
+    let Some(&Slab { device, .. }) = slabs.first() else { return Ok(Vec::new()) };
+    let total = Slab::total(slabs);
     let explain = |error: Error| match error.kind() {
         ErrorKind::OutOfMemory => {
             error.context(format_args!("{device} has no room for {}", Bytes(total)))
@@ -108,7 +139,10 @@ fn allocate(slabs: &[Slab]) -> Result<Vec<Allocation>> {
         _ => error.context(format_args!("cannot allocate on {device}")),
     };
     let location = registry::locate(device)?;
-    let mut charge = Charge::new(device, total).map_err(explain)?;
+    let charge = match limit {
+        Limit::Applies => Charge::new(device, total).map_err(explain)?,
+        Limit::Waived => Charge::unlimited(device, total),
+    };
     let mut pageable = Vec::new().into_iter();
     if matches!(location, Location::Host) {
         let lens: Vec<usize> = slabs.iter().map(|slab| slab.len).filter(|&len| len > 0).collect();
@@ -124,10 +158,10 @@ fn allocate(slabs: &[Slab]) -> Result<Vec<Allocation>> {
             (Location::Backend(card), _) => Block::Backend(card.allocate(len)?),
         })
     };
-    (slabs.iter())
-        .map(|slab| Ok(Allocation { block: block(slab.len)?, charge: charge.split_off(slab.len) }))
-        .collect::<Result<_>>()
-        .map_err(explain)
+    let whole = |&Slab { len, ref pieces, .. }: &Slab| {
+        Ok(Buffer::whole(block(len)?, charge.split_off(len), len, pieces.len()))
+    };
+    slabs.iter().map(whole).collect::<Result<_>>().map_err(explain)
 }
 
 /// Part of an allocation, small enough for one ring buffer.
@@ -143,33 +177,40 @@ enum Sink<'a> {
     Backend { memory: &'a ForeignBlock, offset: usize, len: usize },
 }
 
+impl<'a> Sink<'a> {
+    /// Cuts a buffer that has no clone into chunks.
+    fn all(buffer: &'a mut Buffer, chunk_bytes: usize) -> Vec<Self> {
+        let len = buffer.len();
+        if buffer.memory().is_host() {
+            let bytes = buffer.host_mut().expect("a new buffer has no clone");
+            return bytes.chunks_mut(chunk_bytes).map(Sink::Host).collect();
+        }
+        let spans = (0..len).step_by(chunk_bytes).map(|at| (at, chunk_bytes.min(len - at)));
+        match buffer.place() {
+            Place::Cuda(Span { block, offset, .. }) => {
+                spans.map(|(at, len)| Sink::Cuda { block, offset: offset + at, len }).collect()
+            }
+            Place::Backend(memory, offset) => {
+                spans.map(|(at, len)| Sink::Backend { memory, offset: offset + at, len }).collect()
+            }
+            // An empty buffer on a backend's device.
+            Place::Host(_) => Vec::new(),
+        }
+    }
+}
+
 /// Chunks that one thread fills, in order.
 type Job<'a> = SmallVec<[Chunk<'a>; 1]>;
 
 fn plan_jobs<'a>(
     slabs: &'a [Slab],
-    allocations: &'a mut [Allocation],
+    buffers: &'a mut [Buffer],
     requests: &[Request],
     Tuning { chunk_bytes, .. }: Tuning,
 ) -> Vec<Job<'a>> {
     let mut jobs: Vec<Job<'a>> = Vec::new();
-    for (slab, allocation) in slabs.iter().zip(allocations) {
-        let spans =
-            (0..slab.len).step_by(chunk_bytes).map(|at| (at, chunk_bytes.min(slab.len - at)));
-        let sinks: Vec<Sink<'a>> = match &mut allocation.block {
-            Block::Host(block) => {
-                block.bytes_mut().chunks_mut(chunk_bytes).map(Sink::Host).collect()
-            }
-            Block::Cuda(block) => {
-                let block = &*block;
-                spans.map(|(offset, len)| Sink::Cuda { block, offset, len }).collect()
-            }
-            Block::Backend(memory) => {
-                let memory = &*memory;
-                spans.map(|(offset, len)| Sink::Backend { memory, offset, len }).collect()
-            }
-            Block::Nothing => continue,
-        };
+    for (slab, buffer) in slabs.iter().zip(buffers) {
+        let sinks = Sink::all(buffer, chunk_bytes);
         let chunks = sinks.into_iter().enumerate().map(|(n, sink)| {
             // Only a slab of one item is ever longer than a chunk.
             let pieces = match slab.pieces[..] {

@@ -128,7 +128,8 @@ impl<T: Element, D: Dimension> Tensor<T, D> {
 
     /// Replaces the values with an array's or a tensor's of the same shape, and stays on its device.
     ///
-    /// Pass a view or a `&Tensor` to keep the values after an error.
+    /// They are written in place, unless a clone shares the old ones. Pass a view or a `&Tensor` to
+    /// keep the values after an error.
     pub fn assign(&mut self, values: impl TryInto<Self, Error: Into<Error>>) -> Result<()> {
         self.any.assign(values.try_into().map_err(Into::into)?)
     }

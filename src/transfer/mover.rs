@@ -72,8 +72,8 @@ pub(crate) fn relocate(
     tree::commit(tree, &mut planned)
 }
 
-/// Copies the tensors of a held tree out of slabs that their neighbours have left. A slab counts in
-/// full while any part of it is in use.
+/// Copies the tensors of a held tree out of slabs that their neighbours have left, so that it holds
+/// no more than their sizes. It goes an [`INCREMENT`] at a time, and frees the slabs as it does.
 pub(super) fn repack(tree: &mut (impl DeviceResident + ?Sized)) -> Result<()> {
     let buffers =
         |leaf: &Leaf<'_>| [Some(&**leaf), leaf.grad()].map(|tensor| tensor?.buffer().ok().cloned());
@@ -84,13 +84,13 @@ pub(super) fn repack(tree: &mut (impl DeviceResident + ?Sized)) -> Result<()> {
     })?;
     let sparse = Buffer::sparse_slabs(leaves.iter().flat_map(|(.., buffers)| buffers).flatten());
     let mut planned = Move::default();
+    planned.repacks = true;
     for (slot, device, buffers) in leaves {
         let buffers = buffers.map(|buffer| buffer.filter(|buffer| sparse.contains(&buffer.slab())));
         if buffers.iter().any(Option::is_some) {
             planned.add(slot, Step { to: Some(device), buffers })?;
         }
     }
-    planned.transfer(u64::MAX)?;
     tree::commit(tree, &mut planned)
 }
 
@@ -101,6 +101,7 @@ pub(super) struct Move {
     /// How many of the steps have their copies.
     transferred: usize,
     has_ties: bool,
+    repacks: bool,
     observer: Observer,
     done: u64,
     total: u64,
@@ -178,7 +179,8 @@ impl Move {
         let batch = &mut waiting[..count];
         let mut originals = Vec::with_capacity(count);
         originals.extend(batch.iter().flatten().flat_map(Step::copies));
-        let copies = memory::copy(&originals, &self.observer.part(self.done, self.total))?;
+        let copy = if self.repacks { memory::repack } else { memory::copy };
+        let copies = copy(&originals, &self.observer.part(self.done, self.total))?;
         let places = batch.iter_mut().flatten().flat_map(|step| step.buffers.iter_mut().flatten());
         places.zip(copies).for_each(|(place, copy)| *place = copy);
         self.transferred += count;

@@ -14,6 +14,7 @@ mod checkpoints;
 mod counts;
 mod faults;
 mod guards;
+mod holes;
 mod lifetime;
 mod moves;
 mod peer;

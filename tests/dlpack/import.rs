@@ -5,8 +5,9 @@ use std::ptr;
 use paramtree::ErrorKind::{InvalidInput, Limit, Mismatch, WrongDevice};
 use paramtree::dlpack::{DlPack, Stream};
 use paramtree::ndarray::array;
+use paramtree::{AnyTensor, DType, DeviceResident, Tensor};
 
-use crate::gpu::Outcome;
+use crate::gpu::{self, Outcome};
 use crate::peer::{Managed, Numbers, READ_ONLY};
 
 #[test]
@@ -96,4 +97,36 @@ fn what_cannot_be_read_is_refused_and_deleted() {
     assert_eq!(refused([&[1; 65], &[1; 65]], |_| ()), Limit);
     // SAFETY: a null pointer is allowed.
     assert!(unsafe { DlPack::from_raw(ptr::null_mut(), Stream::DEFAULT) }.is_err());
+}
+
+#[test]
+fn values_from_any_device_are_assigned_to_the_producers_memory() {
+    gpu::test(|_| {
+        let numbers = Numbers::new();
+        let mut import = numbers.offer([&[1], &[1]], |_| ())?;
+        for (value, from) in (1_u16..).zip(["cuda:0", "pinned", "native:1", "cpu"]) {
+            import.assign(Tensor::from(array![value]).copy_to(from)?)?;
+            assert_eq!(numbers.first(), value, "from {from}");
+        }
+        import.assign(import.clone())?;
+        assert_eq!(import.view::<u16>()?.as_ptr(), numbers.start);
+
+        let clone = import.clone();
+        import.assign(array![9_u16])?;
+        assert_eq!([clone.to_bytes()?, import.to_bytes()?], [[4, 0], [9, 0]]);
+        Ok(())
+    });
+}
+
+#[test]
+fn assigning_an_import_to_another_tensor_does_not_detach_it() -> Outcome {
+    let shared = AnyTensor::from(array![7_u16]);
+    for mut other in [AnyTensor::lazy(DType::U16, &[1]), shared.clone()] {
+        let numbers = Numbers::new();
+        let mut import = numbers.offer([&[1], &[1]], |_| ())?;
+        other.assign(&import)?;
+        import.assign(array![9_u16])?;
+        assert_eq!((numbers.first(), other.view::<u16>()?[0]), (9, 0));
+    }
+    Ok(())
 }

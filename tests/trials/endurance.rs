@@ -1,11 +1,12 @@
-//! Memory stays flat over 10,000 round trips. `--nocapture` shows the figures.
+//! Memory stays flat over 10,000 round trips, for which `--nocapture` shows the figures, and over
+//! many reads of which little is kept.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use paramtree::ndarray::{Array1, Ix1};
-use paramtree::{DeviceResident, Param, Save, Shared, Tensor, Tuning, cudarc};
+use paramtree::{DeviceResident, Param, Save, Shared, StateDict, Tensor, Tuning, cudarc};
 
 use crate::gpu::{Gpu, Outcome, Setup};
 use crate::{KIB, MIB, NAMES, process};
@@ -100,6 +101,31 @@ fn ten_thousand_round_trips_leave_memory_flat() {
         assert!(after.heap < before.heap + KIB, "{before:?} became {after:?}");
         // The system's allocator keeps some of what is freed. The large trips alone move 900 MiB.
         assert!(after.resident < before.resident + 16 * MIB, "{before:?} became {after:?}");
+        Ok(())
+    });
+}
+
+#[test]
+fn resident_memory_follows_the_tensors_that_are_kept() {
+    Setup::new().gpus(0).alone().run(|_| {
+        let folder = tempfile::tempdir()?;
+        let path = folder.path().join("small.safetensors");
+        let tensor = |n: usize| Tensor::from(Array1::from(vec![n as u8; 4000]));
+        (0..1000).map(tensor).collect::<Vec<_>>().save(&path)?;
+        let before = process::size("VmRSS");
+        let mut kept = Vec::new();
+        // Each read is dropped before the next, and then fifty are dropped with no call after them.
+        for at_once in [[1; 200].as_slice(), &[50]].concat() {
+            let reads = (0..at_once).map(|_| StateDict::read(&path));
+            for read in reads.collect::<Result<Vec<_>, _>>()? {
+                kept.push(read[(kept.len() * 3).to_string().as_str()].clone());
+            }
+            let held = process::size("VmRSS").saturating_sub(before);
+            assert!(held < 48 * MIB, "{held} bytes for {} tensors", kept.len());
+        }
+        for (n, tensor) in kept.iter().enumerate() {
+            assert!(tensor.to_bytes()? == [(n * 3) as u8; 4000], "tensor {n} changed");
+        }
         Ok(())
     });
 }

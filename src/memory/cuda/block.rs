@@ -17,10 +17,18 @@ pub(in crate::memory) struct DeviceBlock {
     pub(super) gpu: Gpu,
     start: sys::CUdeviceptr,
     len: usize,
-    /// The streams that used tensors which have since been dropped.
-    outlasts: Mutex<Vec<Arc<Lease>>>,
+    outlasts: Mutex<Outlasts>,
     /// Another framework's hold on the memory, which frees it in our place when dropped.
     owner: Option<Box<dyn Any + Send + Sync>>,
+}
+
+/// The work on tensors that have been dropped from a block.
+#[derive(Default)]
+struct Outlasts {
+    /// The streams that used them.
+    users: Vec<Arc<Lease>>,
+    /// The GPU's stream of frees waits for others, which are no longer listed.
+    some_are_queued: bool,
 }
 
 /// A place in a block, and who uses the tensor there.
@@ -60,7 +68,10 @@ impl DeviceBlock {
         driver::device_count().map_err(|reason| err!(DeviceUnavailable, "{reason}"))?;
         let (gpu, len, users) = (Gpu::open(slice.ordinal())?, slice.num_bytes(), Users::default());
         // The block keeps the lease for good: the memory may belong to that stream's context.
-        let outlasts = Mutex::new(vec![users.write(slice.stream())?]);
+        let outlasts = Mutex::new(Outlasts {
+            users: vec![users.write(slice.stream())?],
+            ..Outlasts::default()
+        });
         Ok((Self { gpu, start: slice.leak(), len, outlasts, owner: None }, users))
     }
 
@@ -83,7 +94,17 @@ impl DeviceBlock {
 
     /// Puts the free after the work of a dropped tensor's users.
     pub fn outlast(&self, users: Users) {
-        users.add_to(&mut lock(&self.outlasts));
+        users.add_to(&mut lock(&self.outlasts).users);
+    }
+
+    /// Makes the GPU's stream of frees wait for the work on the tensors dropped so far. After
+    /// [`follow_frees`](driver::follow_frees), a copy may then overwrite them.
+    pub fn queue_frees_behind_users(&self) -> Result<()> {
+        let Outlasts { users, some_are_queued } = &mut *lock(&self.outlasts);
+        users.iter().try_for_each(|user| self.gpu.frees.follow(user.stream()))?;
+        *some_are_queued |= !users.is_empty();
+        users.clear();
+        Ok(())
     }
 
     /// Queues copies on this block's GPU, and waits for them.
@@ -98,9 +119,10 @@ impl DeviceBlock {
     }
 
     fn free(&mut self) -> Result<()> {
-        let users = lock(&self.outlasts);
+        let Outlasts { users, some_are_queued } = &*lock(&self.outlasts);
         // Only a block that was never handed out can have copies of ours in flight.
-        let stream = if users.is_empty() { self.gpu.stream } else { self.gpu.frees };
+        let was_used = *some_are_queued || !users.is_empty();
+        let stream = if was_used { self.gpu.frees } else { self.gpu.stream };
         let _current = stream.context.enter()?;
         users.iter().try_for_each(|user| stream.follow(user.stream()))?;
         if self.owner.is_some() {

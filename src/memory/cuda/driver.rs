@@ -125,7 +125,7 @@ impl Gpu {
     }
 
     /// The pool that allocations come from, if the device has pools.
-    pub fn pool(self) -> Result<Option<sys::CUmemoryPool>> {
+    fn pool(self) -> Result<Option<sys::CUmemoryPool>> {
         // SAFETY: the device came from the driver.
         let pool = self.has_pools.then(|| unsafe { result::device::get_mem_pool(self.device) });
         Ok(pool.transpose()?)
@@ -184,6 +184,12 @@ impl Drop for Primary {
 
 pub(in crate::memory) fn synchronize(ordinal: usize) -> Result<()> {
     Ok(Gpu::open(ordinal)?.stream.synchronize()?)
+}
+
+/// Puts our later copies behind the user's work on the tensors that have been freed.
+pub(in crate::memory) fn follow_frees(ordinal: usize) -> Result<()> {
+    let gpu = Gpu::open(ordinal)?;
+    gpu.stream.follow(gpu.frees)
 }
 
 /// Freed memory goes to the device's pool and still looks taken, until this gives it back.

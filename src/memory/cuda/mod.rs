@@ -25,7 +25,7 @@ mod users;
 pub(super) use block::{DeviceBlock, Span};
 pub(crate) use driver::PendingFrees;
 pub(crate) use driver::{VISIBLE_DEVICES, device_count, find_driver, has_started, visible_devices};
-pub(super) use driver::{info, synchronize, trim};
+pub(super) use driver::{follow_frees, info, synchronize, trim};
 pub use guard::{CudaMut, CudaRef};
 pub(super) use peer::can_copy_directly;
 pub(super) use ring::{RingBuffer, pin};

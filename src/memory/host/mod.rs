@@ -124,6 +124,26 @@ impl HostBlock {
         // SAFETY: the range is inside the block.
         NonNull::slice_from_raw_parts(unsafe { self.start.add(range.start) }, range.len())
     }
+
+    /// Gives the system each page that lies within `hole` and holds some of `new`, the part of the
+    /// hole that was in use until now. Returns how many bytes that was.
+    ///
+    /// # Safety
+    ///
+    /// The block is one that [`allocate`](Self::allocate) made, and nothing uses `hole`.
+    #[cfg(target_os = "linux")]
+    pub unsafe fn release(&self, hole: Range<usize>, new: Range<usize>) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe { pages::release(self, hole, new) }
+    }
+
+    /// # Safety
+    ///
+    /// As on Linux.
+    #[cfg(not(target_os = "linux"))]
+    pub unsafe fn release(&self, _hole: Range<usize>, _new: Range<usize>) -> usize {
+        0
+    }
 }
 
 impl Drop for HostBlock {

@@ -4,6 +4,7 @@
 //! 512. A batch shares one mapping, so that no block rounds up to a huge page or ends in small
 //! ones, and each block unmaps its own pages.
 
+use std::ops::Range;
 use std::ptr::{self, NonNull};
 
 use super::{HostBlock, Owner, Result, refused};
@@ -71,6 +72,28 @@ fn map(len: usize) -> Option<NonNull<u8>> {
         libc::madvise(start.cast(), len, libc::MADV_HUGEPAGE);
         NonNull::new(start)
     }
+}
+
+/// # Safety
+///
+/// As for [`HostBlock::release`].
+pub unsafe fn release(block: &HostBlock, hole: Range<usize>, new: Range<usize>) -> usize {
+    let (base, page) = (block.start.as_ptr(), size());
+    let up = |offset: usize| (base.addr() + offset).next_multiple_of(page);
+    let down = |offset: usize| (base.addr() + offset) / page * page;
+    let pages = up(hole.start).max(down(new.start))..down(hole.end).min(up(new.end));
+    if pages.is_empty() {
+        return 0;
+    }
+    if let Owner::Pages(len) = block.owner {
+        // Or the kernel would in time round each page that stays up to a huge one again.
+        // SAFETY: the advice changes no contents.
+        unsafe { libc::madvise(base.cast(), len, libc::MADV_NOHUGEPAGE) };
+    }
+    let start = base.with_addr(pages.start).cast();
+    // SAFETY: these pages are wholly in the hole. They stay mapped, and read as zeros from now on.
+    let released = unsafe { libc::madvise(start, pages.len(), libc::MADV_DONTNEED) } == 0;
+    if released { pages.len() } else { 0 }
 }
 
 /// # Safety

@@ -155,6 +155,8 @@ impl AnyTensor {
     }
 
     /// Replaces the values with those of the same dtype and shape, and stays on its device.
+    ///
+    /// They are written in place, unless a clone shares the old ones.
     pub fn assign(&mut self, values: impl Into<AnyTensor>) -> Result<()> {
         let values = values.into();
         self.check_fit(&values)?;
@@ -167,8 +169,11 @@ impl AnyTensor {
         // They come to this device first, so that a failed transfer changes nothing.
         let values = self.conform(values)?;
         match &mut self.data {
-            Data::Filled(buffer) => buffer.replace(values.into_buffer()?)?,
-            _ => *self = values,
+            Data::Filled(buffer) => buffer.overwrite(values.into_buffer()?)?,
+            _ => {
+                let data = Data::Filled(values.buffer()?.clone().into_owned()?);
+                *self = Self { data, ..values };
+            }
         }
         Ok(())
     }
