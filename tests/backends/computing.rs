@@ -5,7 +5,8 @@ use paramtree::{AnyTensor, DType, Device, DeviceResident, ErrorKind, Tensor, get
 
 use crate::card::{self, Block};
 use crate::gpu::Setup;
-use crate::machine::on;
+use crate::holding::{filled, slab};
+use crate::machine::{on, with_room};
 use crate::model::{Net, assert_intact, contents, noise};
 
 #[test]
@@ -81,6 +82,35 @@ fn only_a_backends_own_filled_tensors_lend_their_memory() {
         assert_eq!(refusal(&Net::new().bias), ErrorKind::WrongDevice);
         assert_eq!(refusal(&Net::lazy().to_device(device)?.bias), ErrorKind::Unfilled);
         assert_eq!(refusal(&Net::on(device)?.nothing), ErrorKind::InvalidInput);
+        Ok(())
+    });
+}
+
+#[test]
+fn assign_writes_where_kernels_have_seen_the_tensor() {
+    on("npu:0", |device| {
+        let [_, mut tensor] = [filled(2, 1), filled(2, 2)].copy_to(device)?;
+        let slab: *const Block = tensor.backend_memory()?.memory();
+        for values in [filled(2, 3), filled(2, 4).copy_to(device)?] {
+            tensor.assign(&values)?;
+            let place = tensor.backend_memory::<Block>()?;
+            assert_eq!((place.memory() as *const _, place.offset()), (slab, 256));
+            assert_eq!(tensor.to_bytes()?, values.to_bytes()?);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn no_tensor_is_put_where_a_kernel_may_still_be_at_work() {
+    on("npu:0", |device| {
+        let mut tensors = slab().copy_to(device)?;
+        tensors[7].backend_memory::<Block>()?;
+        tensors.truncate(1);
+        let mut next = slab().split_off(2);
+        with_room(device, 0, || next.to_device(device).map(drop))?;
+        let bytes = tensors[0].backend_memory::<Block>()?.memory().0.lock().unwrap();
+        assert!(bytes[7 * 4096..8 * 4096] == [7; 4096]);
         Ok(())
     });
 }

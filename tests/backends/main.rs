@@ -5,6 +5,7 @@ mod careless;
 mod computing;
 #[path = "../support/gpu.rs"]
 mod gpu;
+mod holding;
 mod machine;
 mod model;
 mod suite;
@@ -44,6 +45,12 @@ on_each_device! {
         initialisers_give_the_values_of_the_cpu
         placement_fills_this_device_first
         views_never_transfer
+        assign_spares_neighbours_and_clones
+        keeping_one_tensor_of_each_batch_holds_little
+        keeping_the_labels_of_prefetched_batches_holds_little
+        the_room_of_dropped_tensors_counts_as_room_under_a_limit
+        threads_that_drop_and_fill_at_once_keep_their_values
+        a_placed_tree_holds_no_more_than_its_plan
     ]
     on_native: "native:1",
     on_intel64: "@intel64",

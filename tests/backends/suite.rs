@@ -8,6 +8,7 @@ use paramtree::ndarray::{Array, Ix2, array};
 use paramtree::{DType, Device, DeviceResident, ErrorKind, Param, Placement, ToDeviceVisitor};
 
 use crate::gpu::Outcome;
+pub use crate::holding::*;
 use crate::machine::{all_devices, with_room};
 use crate::model::{Net, assert_intact, contents, noise};
 
@@ -167,5 +168,20 @@ pub fn views_never_transfer(device: Device) -> Outcome {
     let refusal = (!device.is_host()).then_some(ErrorKind::WrongDevice);
     assert_eq!(net.bias.view().err().map(|error| error.kind()), refusal);
     assert_eq!(net.nothing.view().err().map(|error| error.kind()), refusal);
+    Ok(())
+}
+
+pub fn assign_spares_neighbours_and_clones(device: Device) -> Outcome {
+    for len in [300, 5 << 20] {
+        let values = noise(DType::U8, len)?;
+        let zeros = paramtree::AnyTensor::zeros(DType::U8, &[len])?;
+        let [mut first, mut second, third] =
+            [zeros.clone(), zeros.clone(), values.clone()].copy_to(device)?;
+        second.assign(&third)?;
+        let clone = first.clone();
+        first.assign(&values)?;
+        assert!(contents(&[first, second, third])? == vec![values.to_bytes()?; 3]);
+        assert!(clone.to_bytes()? == zeros.to_bytes()?);
+    }
     Ok(())
 }

@@ -11,11 +11,11 @@ fn the_longest_whole_prefix_decides() -> Result<()> {
     assert_eq!(located, ["native:1", "cpu", "disk"]);
     assert_eq!(Placement::new().offload("h").locate("head"), None);
 
-    // A filled leaf cannot go to the disk, and keeps its data.
     let mut model = layers(11);
+    model[1].bias = Param::lazy(10);
     model.place(&placement)?;
     assert_eq!([model[1].weight.device(), model[10].device()], [device("native:1"), Device::CPU]);
-    assert_eq!(model[1].bias.view()?[0], 1);
+    assert!(model[1].bias.is_lazy());
     Ok(())
 }
 

@@ -1,4 +1,5 @@
 use paramtree::ErrorKind::{InvalidInput, Mismatch, OutOfMemory, Unfilled};
+use paramtree::init::{self, Init};
 use paramtree::ndarray::{Array1, Ix1};
 use paramtree::{
     ByteSize, Device, DeviceResident, Location, Param, Placement, Planner, Result, Shared, Tensor,
@@ -186,6 +187,48 @@ fn what_stays_does_not_keep_the_room_of_what_left() -> Result<()> {
     // Assigning on the host needs no room.
     home.set_memory_limit(Some(1280));
     model[0].bias.assign(Array1::ones(10))
+}
+
+#[test]
+fn a_plan_that_moves_nothing_still_gives_up_the_room_of_what_was_dropped() -> Result<()> {
+    let home = device("native:57");
+    let mut model = layers(4).copy_to(home)?;
+    model.truncate(2);
+    model.place(&Placement::fit(&model, &[(home, 2048)])?)?;
+    assert_eq!(home.allocated_bytes(), 2048);
+    Ok(())
+}
+
+#[test]
+fn a_filled_model_cannot_be_placed_on_disk_and_stays_as_it_was() -> Result<()> {
+    let home = device("native:54");
+    let mut model = vec![Param::<u8, _>::zeros(1 << 20)?; 12].copy_to(home)?;
+    let budgets = [(home, 4 << 20), (device("native:55"), 1 << 20)];
+    let placement = Planner::new(&budgets).allow_disk().fit(&model)?;
+    refused(model.place(&placement), InvalidInput, &["`5`", "`disk`", "native:54", "lazy"]);
+    assert_eq!((model.devices()?, home.allocated_bytes()), (vec![home], 12 << 20));
+    Ok(())
+}
+
+#[test]
+fn a_plan_has_room_for_the_transient_leaves_that_cannot_go_to_disk() -> Result<()> {
+    #[derive(DeviceResident, Clone)]
+    #[resident(unsplit)]
+    struct Block {
+        weight: Param<u8, Ix1>,
+        #[resident(transient)]
+        mask: Tensor<u8, Ix1>,
+    }
+
+    let home = device("native:56");
+    let mut model = vec![Block { weight: Param::lazy(768), mask: Tensor::zeros(256)? }; 8];
+    model.to_device(home)?;
+    let plan = |bytes| Planner::new(&[(home, bytes)]).allow_disk().fit(&model);
+    refused(plan(2047), OutOfMemory, &["native:56", "`transient`"]);
+    let placement = plan(4096)?;
+    init::fill(model.place(&placement)?, |_, _| Some(Init::constant(1.0)))?;
+    assert_eq!(home.allocated_bytes(), 2 * 768 + 8 * 256);
+    Ok(())
 }
 
 #[test]

@@ -124,7 +124,9 @@ impl Placement {
         let leaves = Inventory::of_leaves(tree)?;
         self.check_prefixes(&leaves)?;
         let mut routes = HashMap::with_capacity(leaves.len());
-        let (mut checked, mut filled, mut thins_slabs) = (HashSet::new(), 0, false);
+        let mut checked = HashSet::new();
+        // A plan has budgets to keep, even if it finds each tensor in its place.
+        let mut repacks = self.rules.iter().any(|rule| matches!(rule.origin, Origin::Planner(_)));
         for item in leaves {
             let destination = self.destination(&item)?;
             if let Destination::Device(device) | Destination::OffDisk(device) = destination {
@@ -132,22 +134,19 @@ impl Placement {
                     get_device(device)?;
                 }
                 let mut tensors = [&item.tensor].into_iter().chain(item.grad.as_deref());
-                thins_slabs |= tensors.any(|tensor| tensor.to_copy(device).is_some());
+                repacks |= tensors.any(|tensor| tensor.to_copy(device).is_some());
             }
-            filled += usize::from(destination == Destination::Disk && !item.tensor.is_lazy());
             routes.insert(item.slot, destination);
         }
         relocate(tree, |_, leaf| {
             Ok(routes.get(&leaf.slot()).copied().unwrap_or(Destination::Stay))
         })?;
-        if filled > 0 {
-            log::warn!("{filled} tensors that are placed on `disk` have data, and stay in memory");
+        if !repacks {
+            return Ok(());
         }
-        // The tree is where it belongs by now, so this can only fail to save room.
-        if thins_slabs && let Err(error) = repack(tree) {
-            log::warn!("cannot repack small tensors: {error}");
-        }
-        Ok(())
+        repack(tree).map_err(|error| {
+            error.context("the tree is placed, but still holds the room of the tensors that left")
+        })
     }
 
     fn check_prefixes(&self, leaves: &[Item]) -> Result<()> {
@@ -194,6 +193,12 @@ impl Placement {
                 kept_on_host => kept_on_host,
             },
             Location::Disk if leaf.is_kept_on_host() => Destination::host(&leaf),
+            Location::Disk if units::has_data(item) && !units::is_transient(item) => bail!(
+                InvalidInput,
+                "{path} is placed on `disk`, but has data on {}, which would stay there. Place the \
+                 model while it is lazy and then load it, or give this part a device",
+                leaf.device()
+            ),
             Location::Disk => Destination::Disk,
         })
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::order::in_layer_order;
-use super::units::{self, Unit, footprint};
+use super::units::{self, Unit, footprint, has_data, is_transient};
 use super::{Location, Origin, Placement, prefixes};
 use crate::device::{Device, DeviceSpec, DeviceType};
 use crate::error::{Bytes, Error, Quoted, Result, bail, err};
@@ -80,7 +80,8 @@ impl Planner {
         self
     }
 
-    /// Sends what does not fit to [`Location::Disk`], in place of an error.
+    /// Sends what does not fit to [`Location::Disk`], in place of an error. Only lazy leaves can be
+    /// placed there, so place the model first and then load it.
     pub fn allow_disk(self) -> Self {
         Self { disk: true, ..self }
     }
@@ -162,12 +163,18 @@ impl Planner {
         let mut taken = self.taken_by_host_leaves(leaves)?;
         let mut sizes: Vec<u64> = units.iter().map(|unit| unit.bytes).collect();
         let (mut kept, mut staying) = (0, Vec::new());
+        let mut for_transients = vec![0; budgets.len()];
         // Taking room pushes more out, which may call for more room. It only grows, so this ends.
         loop {
             let mut assignment = assign(&sizes, &budgets, &taken);
             staying.iter().for_each(|&n: &usize| assignment[n] = Some(0));
             if !self.disk && assignment.contains(&None) {
                 return Err(self.shortfall(leaves, units, room(&budgets, &taken)));
+            }
+            let on_disk = units.iter().zip(&assignment).filter(|(_, at)| at.is_none());
+            let on_disk = on_disk.flat_map(|(unit, _)| &unit.leaves).map(|&index| &leaves[index]);
+            if self.take_room_for_transients(on_disk, &mut for_transients, &mut taken)? {
+                continue;
             }
             let Some(n) = self.streamed(&assignment).max_by_key(|&n| sizes[n]) else {
                 return Ok(assignment);
@@ -197,6 +204,35 @@ impl Planner {
                 bail!(OutOfMemory, "too many pieces are larger than a layer");
             }
         }
+    }
+
+    /// A `transient` leaf with data stays in memory while its layer is on `disk`. This raises what
+    /// is `reserved` for such leaves on each budget, and says whether it had to.
+    fn take_room_for_transients<'a>(
+        &self,
+        on_disk: impl Iterator<Item = &'a Item>,
+        reserved: &mut [u64],
+        taken: &mut [u64],
+    ) -> Result<bool> {
+        let staying: Vec<_> = on_disk.filter(|item| is_transient(item) && has_data(item)).collect();
+        let mut raised = false;
+        for (at, &(device, budget)) in self.budgets.iter().enumerate() {
+            let here =
+                staying.iter().filter(|item| item.tensor.device().shares_memory_with(device));
+            let more = here.map(|item| footprint(item)).sum::<u64>().saturating_sub(reserved[at]);
+            reserved[at] += more;
+            taken[at] = taken[at].saturating_add(more);
+            raised |= more > 0;
+            if taken[at] > budget {
+                bail!(
+                    OutOfMemory,
+                    "the budget of {device} is {} short of room for the `transient` leaves of the \
+                     layers on `disk`, which stay in memory",
+                    Bytes(taken[at] - budget)
+                );
+            }
+        }
+        Ok(raised)
     }
 
     fn taken_by_host_leaves(&self, leaves: &[Item]) -> Result<Vec<u64>> {

@@ -29,6 +29,18 @@ pub(super) fn footprint(item: &Item) -> u64 {
     tensors.map(|tensor| padded(tensor.byte_len()).unwrap_or(u64::MAX)).fold(0, u64::saturating_add)
 }
 
+/// Whether a leaf or its gradient holds memory now.
+pub(super) fn has_data(item: &Item) -> bool {
+    let mut tensors = [&item.tensor].into_iter().chain(item.grad.as_deref());
+    tensors.any(|tensor| !tensor.is_lazy() && !tensor.is_empty())
+}
+
+/// Whether no checkpoint holds the leaf. If it has data, it stays where it is while its layer is on
+/// `disk`.
+pub(super) fn is_transient(item: &Item) -> bool {
+    item.names.iter().all(|name| name.transient)
+}
+
 /// The units in the order of their first leaves. Those that are `keep_on_host` are in none.
 pub(super) fn units(leaves: &[Item], unsplit: &[String]) -> Result<Vec<Unit>> {
     let patterns: Vec<Pattern> = unsplit.iter().map(Pattern::new).collect();
