@@ -55,10 +55,10 @@ fn a_link_that_corrupts_data_is_not_used() {
 #[test]
 fn a_dead_link_does_not_pass_on_the_pattern_that_the_opposite_test_left() {
     Setup::new().dead_peer().run(|gpu| {
-        // It is small, so that its own memory does not take the pattern's place in a pool.
-        let mut tensor = on_gpu(1)?;
-        for stop in ["cuda:1", "cuda:0"] {
-            assert_eq!(tensor.to_device(stop)?.to_bytes()?, [1; LEN], "on {stop}");
+        // They are small, so that their own memory does not take the pattern's place in a pool.
+        for (seed, from, to) in [(1, "cuda:0", "cuda:1"), (2, "cuda:1", "cuda:0")] {
+            let moved = bytes(seed, LEN).copy_to(from)?.copy_to(to)?;
+            assert_eq!(Bits::of(&moved)?, Bits::of(&bytes(seed, LEN))?, "from {from}");
         }
         crosses_through_pinned_memory(gpu)
     });
