@@ -3,7 +3,7 @@
 //! Each call draws afresh. A leaf's values depend only on its device's seed, the number of calls
 //! that have drawn from that seed, its path and the element's position. So they are the same on
 //! every device, on every platform and with any number of threads, and adding a layer to a tree
-//! changes no other. With no seed, each run picks its own, which [`seed`] tells.
+//! changes no other. With no seed, each run picks its own, which [`seed()`] tells.
 //!
 //! ```
 //! use paramtree::init::{self, Fan, Init, Nonlinearity};

@@ -310,3 +310,25 @@ fn a_view_is_copied_or_refused_but_never_aborts() -> Outcome {
     assert_eq!(kind(param.set_grad(vast)), ErrorKind::OutOfMemory);
     Ok(())
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_pages_between_kept_tensors_are_released_and_their_own_are_not() -> Outcome {
+    let device: Device = "native:19".parse()?;
+    // A slab on the heap, and one in pages of its own. No tensor ends where a page does.
+    for count in [300, 800] {
+        let tensor = |n: usize| Tensor::from(Array1::from(vec![n as u8; 5000]));
+        let all = (0..count).map(tensor).collect::<Vec<_>>().copy_to(device)?;
+        let mut kept: Vec<_> = all.into_iter().enumerate().collect();
+        for step in [5, 25, 150] {
+            kept.retain(|(n, _)| n % step == 1);
+            let held = device.allocated_bytes();
+            assert!(step < 150 || held < count as u64 * 5000 / 4, "{held} bytes");
+            for (n, tensor) in &kept {
+                assert!(tensor.to_bytes()? == [*n as u8; 5000], "tensor {n} changed");
+            }
+        }
+    }
+    assert_eq!(device.allocated_bytes(), 0);
+    Ok(())
+}
