@@ -53,6 +53,27 @@ fn a_link_that_corrupts_data_is_not_used() {
 }
 
 #[test]
+fn a_dead_link_does_not_pass_on_the_pattern_that_the_opposite_test_left() {
+    Setup::new().dead_peer().run(|gpu| {
+        // They are small, so that their own memory does not take the pattern's place in a pool.
+        for (seed, from, to) in [(1, "cuda:0", "cuda:1"), (2, "cuda:1", "cuda:0")] {
+            let moved = bytes(seed, LEN).copy_to(from)?.copy_to(to)?;
+            assert_eq!(Bits::of(&moved)?, Bits::of(&bytes(seed, LEN))?, "from {from}");
+        }
+        crosses_through_pinned_memory(gpu)
+    });
+}
+
+#[test]
+fn no_pool_is_opened_to_another_gpu() {
+    Setup::new().gpus(2).own_stand_in().alone().run(|gpu| {
+        second_crossing(gpu)?;
+        assert_eq!(gpu.counter("pool_grants"), 0);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_link_that_corrupts_data_is_not_left_on_for_the_users_own_copies() {
     Setup::new().corrupt_peer().run(|_| {
         on_gpu(1)?.to_device("cuda:1")?;
