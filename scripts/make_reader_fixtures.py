@@ -8,6 +8,8 @@ import dataclasses
 import hashlib
 import io
 import json
+import shutil
+import tempfile
 import warnings
 import zipfile
 from pathlib import Path
@@ -16,6 +18,7 @@ from unittest import mock
 
 import numpy as np
 import torch
+import torch.distributed.checkpoint as dcp
 
 FOLDER = Path("tests/data/unusual")
 TORCH = f"torch {torch.__version__}"
@@ -100,6 +103,7 @@ def protocols() -> None:
     objects = {
         "image": "numpy.ndarray",
         "tracker": "__main__.Tracker",
+        "tracker.shadow": "tensor inside __main__.Tracker",
         "itself": "circular reference",
     }
     ties = [["model.weight", "model.again"]]
@@ -141,7 +145,8 @@ def whole_module() -> None:
     name = "pt-module-legacy.pt"
     with mock.patch("torch.serialization.get_source_lines_and_file", return_value=([], 0, "")):
         fields = save(name, {"net": module}, legacy=True)
-    expect(name, module.state_dict(prefix="net."), **fields)
+    objects = {"net.cache": "non-persistent buffer"}
+    expect(name, module.state_dict(prefix="net."), **fields, objects=objects)
 
 
 def rezipped() -> None:
@@ -207,11 +212,76 @@ def npz() -> None:
     )
 
 
+def hidden_data() -> None:
+    """Tensor data in each place that has no key, and references that hide nothing."""
+    weight = torch.randn(4)
+    noted = torch.nn.Parameter(torch.randn(2))
+    vars(noted)["scales"] = torch.randn(2)
+    settings = Settings(rate=0.5)
+    vars(settings)["mean"] = np.ones((2, 2))
+    shared = Tracker(0.5, torch.randn(2))
+    recurrent = torch.nn.RNN(1, 1, bias=False)
+    flat = torch.randn(6)
+    content = {
+        "weight": weight,
+        "noted": noted,
+        "settings": settings,
+        "first": collections.UserList([shared]),
+        "second": collections.UserList([shared]),
+        "harmless": Tracker(0.5, weight[1:]),
+        "rnn": recurrent,
+        "front": flat[:2],
+        "back": Tracker(0.5, flat[2:]),
+        "storage": torch.randn(2).untyped_storage(),
+        "ragged": np.array([np.ones(1), np.ones(2)], dtype=object),
+        "words": np.array([["a"], ["b"]]),
+    }
+    tensors = {"weight": weight, "noted": noted, "front": flat[:2]}
+    tensors |= recurrent.state_dict(prefix="rnn.")
+    # Protocol 2 names a class as Python 2 did.
+    objects = {
+        "noted.__dict__": "tensor inside torch._utils._rebuild_parameter_with_state",
+        "settings.__dict__": "numpy.ndarray inside __main__.Settings",
+        "first": "UserList.UserList",
+        "first.data": "tensor inside UserList.UserList",
+        "second": "UserList.UserList",
+        "second.data": "tensor inside UserList.UserList",
+        "harmless": "__main__.Tracker",
+        "back": "__main__.Tracker",
+        "back.shadow": "tensor inside __main__.Tracker",
+        "storage": "torch.Storage",
+        "ragged": "numpy.ndarray inside numpy.ndarray",
+        "words": "numpy.ndarray",
+    }
+    for name, legacy in [("pt-hidden.pt", False), ("pt-hidden-legacy.pt", True)]:
+        expect(name, tensors, **save(name, content, legacy), objects=objects)
+
+
+def without_checksums() -> None:
+    content = {"weight": torch.randn(4)}
+    torch.serialization.set_crc32_options(False)
+    fields = save("pt-no-crc.pt", content)
+    torch.serialization.set_crc32_options(True)
+    expect("pt-no-crc.pt", content, **fields)
+
+
+def undistributed() -> None:
+    """Whole tensors, from the writer that also writes ranks' parts."""
+    content = {"weight": torch.randn(2, 2)}
+    with tempfile.TemporaryDirectory() as written:
+        dcp.save(content, storage_writer=dcp.HuggingFaceStorageWriter(written), no_dist=True)
+        shutil.copytree(written, FOLDER / "dcp-whole", dirs_exist_ok=True)
+    how = f"{TORCH} distributed.checkpoint.save, HuggingFaceStorageWriter"
+    expect("dcp-whole", content, written_by=how, format="safetensors")
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
     FOLDER.mkdir(exist_ok=True)
     for write in [protocols, unreadable_tensors, whole_module, rezipped, torchscript, npz]:
+        write()
+    for write in [hidden_data, without_checksums, undistributed]:
         write()
 
 

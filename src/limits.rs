@@ -4,7 +4,8 @@
 /// Axes of one tensor. NumPy and PyTorch stop here too.
 pub(crate) const RANK: usize = 64;
 
-/// Bytes of a safetensors header, a shard index or a pickle. The first is the format's own limit.
+/// Bytes of a safetensors header, a shard index or a deflated pickle. The first is the format's own
+/// limit.
 pub(crate) const HEADER_BYTES: u64 = 100_000_000;
 
 /// Bytes of an `.npy` header. NumPy stops at 10,000 unless it is told otherwise.
@@ -20,28 +21,27 @@ pub(crate) const KEY_PARTS: usize = 256;
 /// Levels of containers inside one another, in a pickle or a persistent value.
 pub(crate) const NESTING: usize = 100;
 
-/// Opcodes in the pickles of one file. A tensor takes about 30.
-pub(crate) const PICKLE_STEPS: usize = 1 << 24;
+/// Bytes of a pickle that is not compressed.
+pub(crate) const PICKLE_BYTES: u64 = 1 << 30;
 
-/// Lists, dicts and other objects in the pickles of one file. A tensor takes 3.
-pub(crate) const PICKLE_OBJECTS: usize = 1 << 21;
-
-/// Bytes that a pickle may unfold to, when each reference to a shared object is written out.
-pub(crate) const PICKLE_UNFOLDED: u64 = 512 << 20;
+/// Bytes that a file's pickles may unfold to, when each reference to a shared object is written
+/// out. It grows with their stored length, and not with that of the tensors beside them.
+pub(crate) const UNFOLDING: Scaled = Scaled { base: 512 << 20, per_byte: 128 };
 
 /// Bytes that opening a checkpoint may build: inflated headers, a pickle's objects, keys and plain
 /// values. Each file counts up to [`HEADER_BYTES`].
 pub(crate) const OPENING: Scaled = Scaled { base: 128 << 20, per_byte: 128 };
 
-/// Bytes of all tensors, which compression and views that repeat elements make larger than the
-/// files. A tensor that is not in C order counts twice, because it is held twice while it is read.
-pub(crate) const EXPANSION: Scaled = Scaled { base: 1 << 30, per_byte: 64 };
+/// Bytes of the tensors of one read, which compression and views that repeat elements make larger
+/// than the files.
+pub(crate) const EXPANSION: Scaled = Scaled { base: 4 << 30, per_byte: 64 };
 
-/// Bytes inflated to read every tensor. Each view of a storage inflates it from its start.
-pub(crate) const INFLATING: Scaled = Scaled { base: 1 << 30, per_byte: 256 };
+/// Bytes of all the tensors that a checkpoint describes, so that no sum of their sizes overflows.
+pub(crate) const DESCRIBED_BYTES: u64 = 1 << 60;
 
-/// Bytes from the first to the last element of every tensor that is not in C order.
-pub(crate) const GATHERING: Scaled = Scaled { base: 4 << 30, per_byte: 4096 };
+/// The end of the message for each limit that the user can raise.
+pub(crate) const HOW_TO_RAISE: &str = "if you trust the file, raise the limit with \
+    `Checkpoint::open_with_limit`, or the command's `--limit`";
 
 /// A limit that grows with the length of a checkpoint's files. Shards share one `base`.
 #[derive(Clone, Copy)]

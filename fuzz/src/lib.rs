@@ -1,8 +1,8 @@
 //! What the targets share: containers for their input, and the checks on whatever opens.
 
-use paramtree::{AnyTensor, Checkpoint, ErrorKind, Result, Source, StateDict};
+use paramtree::{AnyTensor, Checkpoint, ErrorKind, Load, Result, Source, StateDict};
 
-/// Larger contents are only listed. The limits allow a gigabyte, which would stall the fuzzer.
+/// Larger contents are only listed. The limits allow gigabytes, which would stall the fuzzer.
 const READ_BYTES: usize = 64 << 10;
 
 /// Opens a file in memory, and [reads](read) it.
@@ -31,7 +31,11 @@ pub fn read(checkpoint: &Checkpoint) -> Option<StateDict> {
     if listed.iter().map(|(_, tensor)| bytes(tensor)).fold(0, usize::saturating_add) > READ_BYTES {
         return None;
     }
-    let state = accepted(StateDict::read(checkpoint.clone()))?;
+    // The pickle target's archive has storages that most pickles leave unused.
+    let unused = checkpoint.unreadable().map(|(key, _)| key).filter(|key| key.starts_with("data/"));
+    let is_number = |key: &&str| key["data/".len()..].parse::<u8>().is_ok();
+    let load = unused.filter(is_number).fold(Load::new(checkpoint), Load::ignore);
+    let state = accepted(StateDict::read(load))?;
     for (key, tensor) in state.iter().take(4) {
         assert_eq!((tensor.dtype(), tensor.shape()), (listed[key].dtype(), listed[key].shape()));
         let whole = tensor.to_bytes().unwrap();

@@ -7,7 +7,8 @@ use foldhash::{HashSet, HashSetExt};
 use super::Format;
 use super::input::Input;
 use super::plain::Plain;
-use crate::error::{Quoted, Result, bail};
+use super::read::{Held, Verified};
+use crate::error::{Bytes, Quoted, Result, bail};
 use crate::limits;
 use crate::tensor::{DType, Shape, byte_len};
 use crate::tree;
@@ -29,6 +30,11 @@ pub(crate) struct Catalog {
     /// The user's metadata, without aliases and our own records.
     pub metadata: BTreeMap<String, String>,
     pub skipped: Vec<Skipped>,
+    /// What the user set in place of [`limits::EXPANSION`].
+    pub limit: Option<u64>,
+    /// What earlier reads leave for later ones.
+    pub verified: Verified,
+    pub held: Held,
 }
 
 /// Something that was passed over, because it cannot be read.
@@ -37,6 +43,7 @@ pub(crate) struct Skipped {
     pub key: String,
     /// Its Python type, or what kind of tensor it is.
     pub kind: String,
+    /// It is or holds tensor data, which would be lost without it.
     pub is_tensor: bool,
 }
 
@@ -87,7 +94,16 @@ impl Catalog {
             settings: BTreeMap::new(),
             metadata: BTreeMap::new(),
             skipped: Vec::new(),
+            limit: None,
+            verified: Verified::default(),
+            held: Held::default(),
         }
+    }
+
+    /// The most bytes that one read may expand to.
+    pub fn read_limit(&self) -> u64 {
+        let stored = || self.inputs.iter().map(Input::len).fold(0, u64::saturating_add);
+        self.limit.unwrap_or_else(|| limits::EXPANSION.at(stored()))
     }
 
     /// The value stored under `key`, or at that place inside a container, or else a map of the
@@ -123,6 +139,8 @@ impl Catalog {
     /// Establishes what the type promises. Every format's result passes through here.
     pub fn validate(&mut self) -> Result<()> {
         self.values.sort_by(|a, b| a.0.cmp(&b.0));
+        // `{"a": {"b": 1}, "a.b": 1}` says one thing twice. As text, so that a NaN equals itself.
+        self.values.dedup_by(|a, b| a.0 == b.0 && a.1.to_text() == b.1.to_text());
         self.check_keys()?;
         self.check_blobs()?;
         self.check_views()
@@ -145,6 +163,7 @@ impl Catalog {
     }
 
     fn check_views(&self) -> Result<()> {
+        let mut total = 0_u64;
         for Entry { key, view, .. } in self.entries.iter().filter(|e| e.alias_of.is_none()) {
             let bytes = byte_len(view.dtype, &view.shape).map_err(|error| error.at(key))?;
             let (end, len) = (view.end(bytes), self.blobs[view.blob].len);
@@ -152,8 +171,20 @@ impl Catalog {
                 let key = Quoted(key);
                 bail!(Format, "{key} is truncated: it needs {end} bytes of a storage of {len}");
             }
+            total = total.saturating_add(bytes as u64);
+        }
+        if total > limits::DESCRIBED_BYTES {
+            bail!(Limit, "its tensors expand to more than {}", Bytes(limits::DESCRIBED_BYTES));
         }
         Ok(())
+    }
+}
+
+impl Skipped {
+    /// The record of a second save, of `what`, to a file that was still open from the first.
+    pub fn appended(what: &str) -> Self {
+        let kind = format!("second {what} after the end of the first");
+        Self { key: "<appended>".into(), kind, is_tensor: true }
     }
 }
 
@@ -188,6 +219,16 @@ impl View {
             self.strides = None;
         }
         self
+    }
+
+    /// Bytes from its first element to the end of its last.
+    pub fn span(&self) -> u64 {
+        self.end(byte_len(self.dtype, &self.shape).unwrap_or(0)) - self.offset
+    }
+
+    /// The most bytes of the blob that it can cover, whether it skips elements or repeats them.
+    pub fn stored_bytes(&self) -> u64 {
+        self.span().min(byte_len(self.dtype, &self.shape).unwrap_or(0) as u64)
     }
 
     /// Where in the blob the last element ends, given the tensor's length in `bytes`.

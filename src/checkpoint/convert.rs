@@ -47,7 +47,7 @@ pub fn convert(from: impl Into<Load>, to: impl Into<Save>) -> Result<()> {
         listing.warn_of_skipped();
         let catalog = listing.opened.readable();
         let mut source = Pieces {
-            session: Session::new(&catalog),
+            session: Session::new(&catalog, &listing.jobs)?,
             jobs: &listing.jobs,
             reader: None,
             scratch: Vec::new(),

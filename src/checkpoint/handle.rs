@@ -14,10 +14,12 @@ use super::plain::Plain;
 use super::read::{self, Job, Reader, Recipe, Session, room};
 use super::{Format, Source, format, plain};
 use crate::device::Device;
-use crate::error::{Quoted, Result, bail, err};
+use crate::error::{Error, Quoted, Result, bail, err};
 use crate::memory::Observer;
 use crate::tensor::{AnyTensor, DType, byte_len, can_cast};
 use crate::tree;
+
+const IN_MEMORY: &str = "the checkpoint in memory";
 
 /// An opened checkpoint of any format: a file, a set of shards, or bytes in memory.
 ///
@@ -49,13 +51,33 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// Opens a file, a shard index or a model's folder. Its content decides the format.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        Ok(Self::new(&path.display().to_string(), format::open(path)?))
+        Self::open_path(path.as_ref(), None)
+    }
+
+    /// Like [`open`](Self::open), for files that you trust to expand to as many as `bytes`.
+    ///
+    /// `bytes` becomes the [`limit`](Self::limit) of each read. It also raises the limits on the
+    /// memory that opening takes, where they are lower.
+    pub fn open_with_limit(path: impl AsRef<Path>, bytes: u64) -> Result<Self> {
+        Self::open_path(path.as_ref(), Some(bytes))
     }
 
     /// Opens the bytes of one file: a `Vec<u8>`, say, or those of `include_bytes!`.
     pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
-        Ok(Self::new("the checkpoint in memory", format::open_bytes(Arc::new(bytes))?))
+        Ok(Self::new(IN_MEMORY, format::open_bytes(Arc::new(bytes), None)?))
+    }
+
+    /// Like [`from_bytes`](Self::from_bytes), with the `limit` of
+    /// [`open_with_limit`](Self::open_with_limit).
+    pub fn from_bytes_with_limit(
+        bytes: impl AsRef<[u8]> + Send + Sync + 'static,
+        limit: u64,
+    ) -> Result<Self> {
+        Ok(Self::new(IN_MEMORY, format::open_bytes(Arc::new(bytes), Some(limit))?))
+    }
+
+    fn open_path(path: &Path, limit: Option<u64>) -> Result<Self> {
+        Ok(Self::new(&path.display().to_string(), format::open(path, limit)?))
     }
 
     fn new(name: &str, catalog: Catalog) -> Self {
@@ -65,6 +87,14 @@ impl Checkpoint {
     /// The format of the file, or of the shards.
     pub fn format(&self) -> Format {
         self.catalog.format
+    }
+
+    /// The most bytes of tensors that one read, load or conversion may make. Compression and views
+    /// that repeat elements let a small file describe any amount.
+    ///
+    /// Unless it was [set](Self::open_with_limit), it is 4 GiB and 64 times the files' length.
+    pub fn limit(&self) -> u64 {
+        self.catalog.read_limit()
     }
 
     /// Reads one tensor to the CPU: a key's, or a slice or join of some.
@@ -95,7 +125,8 @@ impl Checkpoint {
         }
         let (key, recipe) = self.locate(source.into(), Some(dtype))?;
         let total = byte_len(dtype, recipe.shape()).map_err(|error| error.at(&key))?;
-        let mut reader = Reader::new(&Session::new(&self.catalog), &recipe, dtype);
+        let job = Job { key: &key, recipe: &recipe, dtype, device: Device::CPU };
+        let mut reader = Reader::new(&Session::new(&self.catalog, &[job])?, &recipe, dtype);
         let (mut offset, mut buffer, mut scratch) = (0, Vec::new(), Vec::new());
         Ok(std::iter::from_fn(move || {
             let count = Some(len.min((total - offset) / dtype.size())).filter(|&n| n > 0)?;
@@ -164,6 +195,23 @@ impl Checkpoint {
         self.catalog.skipped.iter().map(|skipped| (&*skipped.key, &*skipped.kind))
     }
 
+    /// Those of [`skipped`](Self::skipped) that are or hold tensor data, each with the cause. All
+    /// other tensor data in the files has a key.
+    pub fn unreadable(&self) -> impl Iterator<Item = (&str, &str)> {
+        let tensors = self.catalog.skipped.iter().filter(|skipped| skipped.is_tensor);
+        tensors.map(|skipped| (&*skipped.key, &*skipped.kind))
+    }
+
+    /// Says why there is no tensor at `key`.
+    fn absent(&self, key: &str) -> Error {
+        match self.unreadable().find(|(holder, _)| tree::below(key, holder).is_some()) {
+            Some((holder, kind)) => {
+                err!(Format, "{} cannot be read, being a {}", Quoted(holder), Quoted(kind))
+            }
+            None => err!(Mismatch, "there is no tensor {}", Quoted(key)),
+        }
+    }
+
     fn entry(&self, key: &str) -> Option<&Entry> {
         self.entries_from(key).next().filter(|entry| entry.key == key)
     }
@@ -189,8 +237,7 @@ impl Checkpoint {
     fn locate(&self, source: Source, dtype: Option<DType>) -> Result<(String, Recipe<'_>)> {
         let key = source.keys().first().copied().unwrap_or_default().to_owned();
         let recipe = source.recipe(&mut |key| {
-            let absent = || err!(Mismatch, "there is no tensor {}", Quoted(key));
-            Ok(Recipe::from(&self.entry(key).ok_or_else(absent)?.view))
+            Ok(Recipe::from(&self.entry(key).ok_or_else(|| self.absent(key))?.view))
         });
         let recipe = recipe.map_err(|error| error.context(&self.name))?;
         if let Some(to) = dtype.filter(|&to| !can_cast(recipe.dtype(), to)) {

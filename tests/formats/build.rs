@@ -63,9 +63,14 @@ pub fn zip(members: &[Member]) -> Vec<u8> {
         .concat()
 }
 
-/// A `torch.save` file with these opcodes. Its storage `0` holds the bytes 0 to 15.
+/// A `torch.save` file with these opcodes. If they refer to any, its storage `0` holds the bytes 0
+/// to 15.
 pub fn torch(opcodes: &[u8]) -> Vec<u8> {
-    zip(&[stored("a/data.pkl", &pickle(opcodes)), stored("a/data/0", &Vec::from_iter(0..16))])
+    let mut members = vec![stored("a/data.pkl", &pickle(opcodes))];
+    if opcodes.windows(7).any(|word| word == b"storage") {
+        members.push(stored("a/data/0", &Vec::from_iter(0..16)));
+    }
+    zip(&members)
 }
 
 pub fn pickle(opcodes: &[u8]) -> Vec<u8> {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::PathBuf;
 
-use paramtree::{Checkpoint, DType, Format, Result, StateDict};
-use serde::Deserialize;
+use paramtree::{AnyTensor, Checkpoint, DType, Format, Load, Result, StateDict};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -15,25 +15,42 @@ use crate::data;
 #[serde(default)]
 pub struct Expected {
     format: String,
-    tensors: BTreeMap<String, Tensor>,
+    pub tensors: BTreeMap<String, Tensor>,
     values: BTreeMap<String, Value>,
-    objects: BTreeMap<String, String>,
+    pub objects: BTreeMap<String, String>,
     metadata: Option<BTreeMap<String, String>>,
     ties: Vec<[String; 2]>,
     error: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
-struct Tensor {
-    dtype: DType,
+pub struct Tensor {
+    #[serde(deserialize_with = "known_dtype")]
+    dtype: Option<DType>,
     shape: Vec<usize>,
     sha256: String,
 }
 
+fn known_dtype<'de, D: Deserializer<'de>>(name: D) -> Result<Option<DType>, D::Error> {
+    Ok(String::deserialize(name)?.parse().ok())
+}
+
+impl Tensor {
+    pub fn of(tensor: &AnyTensor) -> Self {
+        let sha256 = format!("{:x}", Sha256::digest(tensor.to_bytes().unwrap()));
+        Self { dtype: Some(tensor.dtype()), shape: tensor.shape().into(), sha256 }
+    }
+}
+
 /// Every file and folder that has an expectation.
 pub fn cases() -> Vec<(PathBuf, Expected)> {
-    let entries = ["checkpoints", "unusual"].map(|name| fs::read_dir(data(name)).unwrap());
-    let mut cases: Vec<_> = (entries.into_iter().flatten())
+    let cases: Vec<_> = ["checkpoints", "unusual"].into_iter().flat_map(cases_in).collect();
+    assert!(cases.len() > 60, "the test data is incomplete");
+    cases
+}
+
+pub fn cases_in(folder: &str) -> Vec<(PathBuf, Expected)> {
+    let mut cases: Vec<_> = (fs::read_dir(data(folder)).unwrap())
         .filter_map(|entry| {
             let path = entry.unwrap().path();
             let name = path.file_name()?.to_str()?.strip_suffix(".expected.json")?;
@@ -42,7 +59,6 @@ pub fn cases() -> Vec<(PathBuf, Expected)> {
         })
         .collect();
     cases.sort_by(|a, b| a.0.cmp(&b.0));
-    assert!(cases.len() > 60, "the test data is incomplete");
     cases
 }
 
@@ -63,7 +79,7 @@ fn every_file_gives_its_expected_result_from_bytes() {
     }
 }
 
-fn check(opened: Result<Checkpoint>, expected: &Expected, name: &str) {
+pub fn check(opened: Result<Checkpoint>, expected: &Expected, name: &str) {
     let is_foreign = ["gguf", "hdf5"].contains(&&*expected.format);
     if let Some(part) = expected.error.as_ref().or(is_foreign.then_some(&expected.format)) {
         let message = opened.unwrap_err().to_string();
@@ -81,7 +97,9 @@ fn check(opened: Result<Checkpoint>, expected: &Expected, name: &str) {
         other => panic!("unknown format {other}"),
     };
     assert_eq!(checkpoint.format(), format);
-    check_tensors(&StateDict::read(&checkpoint).unwrap(), expected);
+    let readable =
+        checkpoint.unreadable().map(|(key, _)| key).fold(Load::new(&checkpoint), Load::ignore);
+    check_tensors(&StateDict::read(readable).unwrap(), expected);
     check_the_rest(&checkpoint, expected);
 }
 
@@ -90,10 +108,7 @@ fn check_tensors(state: &StateDict, expected: &Expected) {
     for [alias, kept] in &expected.ties {
         tensors.entry(alias.clone()).or_insert_with(|| expected.tensors[kept].clone());
     }
-    let found = state.iter().map(|(key, tensor)| {
-        let sha256 = format!("{:x}", Sha256::digest(tensor.to_bytes().unwrap()));
-        (key.to_owned(), Tensor { dtype: tensor.dtype(), shape: tensor.shape().into(), sha256 })
-    });
+    let found = state.iter().map(|(key, tensor)| (key.to_owned(), Tensor::of(tensor)));
     assert_eq!(found.collect::<BTreeMap<_, _>>(), tensors);
 
     let ties: BTreeSet<_> = state.ties().map(|(a, b)| BTreeSet::from([a, b])).collect();

@@ -96,6 +96,27 @@ fn each_damaged_tensor_is_named() {
 }
 
 #[test]
+fn a_storage_is_verified_whatever_views_it() {
+    let data = vec![7; 5 << 18];
+    let views = [
+        vec![tensor("0", 5, &[], &[])],
+        vec![tensor("0", 0, &[4, 4], &[1, 1 << 18])],
+        vec![tensor("0", 0, &[1000], &[0])],
+        // Parts of a flat buffer with wide gaps, and so many columns that the storage is held.
+        (0..4).map(|n| tensor("0", n << 18, &[1 << 16], &[1])).collect(),
+        (0..256).map(|n| tensor("0", n, &[1 << 12], &[256])).collect(),
+    ];
+    for views in views {
+        for storage in [stored("a/data/0", &data), deflated("a/data/0", &data)] {
+            let program = stored("a/data.pkl", &pickle(&tuple(views.clone())));
+            let file = |crc| zip(&[program.clone(), Member { crc, ..storage.clone() }]);
+            assert_fails(read(file(storage.crc ^ 1)), Format, "CRC");
+            assert_eq!(read(file(storage.crc)).unwrap().len(), views.len());
+        }
+    }
+}
+
+#[test]
 fn keys_that_flatten_alike_are_an_error() {
     let w = || tensor("0", 0, &[1], &[1]);
     let nested = [(string("a.b"), w()), (string("a"), dict([(string("b"), w())]))];

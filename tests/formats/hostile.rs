@@ -19,6 +19,14 @@ fn assert_refused(file: Vec<u8>, kind: ErrorKind, part: &str, mib: usize) {
     assert!(bytes <= mib << 20, "allocated {bytes} bytes");
 }
 
+/// `file` opens, and reading it fails, having allocated at most `mib` in all.
+#[track_caller]
+fn assert_unread(file: Vec<u8>, mib: usize) {
+    let (result, bytes) = allocated(|| StateDict::read(Checkpoint::from_bytes(file).unwrap()));
+    assert_fails(result, Limit, "expand");
+    assert!(bytes <= mib << 20, "allocated {bytes} bytes");
+}
+
 /// Doubles what is on the stack `times` over, at two bytes each.
 fn doubled(opcodes: &[u8], times: usize) -> Vec<u8> {
     [opcodes, &b"2\x86".repeat(times)].concat()
@@ -58,6 +66,19 @@ fn shared_tuples_cannot_unfold_without_bound() {
 }
 
 #[test]
+fn searching_objects_for_data_cannot_take_time_without_bound() {
+    capped(|| {
+        let hidden = doubled(&tensor("0", 0, &[1], &[1]), 60);
+        let checkpoint = Checkpoint::from_bytes(torch(&call("m", "Box", [hidden]))).unwrap();
+        assert_eq!(checkpoint.unreadable().collect::<Vec<_>>(), [("", "tensor inside m.Box")]);
+
+        let long = [b"(", &tensor("0", 0, &[1], &[1])[..], &b"N".repeat(100_000), b"tq\0"].concat();
+        let boxes = tuple(vec![call("m", "Box", [b"h\0".into()]); 50_000]);
+        assert_fails(Checkpoint::from_bytes(torch(&[long, boxes].concat())), Limit, "unfolds");
+    });
+}
+
+#[test]
 fn deep_nesting_is_a_limit_and_not_a_stack_overflow() {
     capped(|| {
         let tuples = [&b"N"[..], &b"\x85".repeat(1_000_000)].concat();
@@ -83,12 +104,11 @@ fn the_deepest_key_can_be_planned_and_a_deeper_one_is_a_limit() {
 }
 
 #[test]
-fn the_pickles_of_a_legacy_file_share_one_limit() {
+fn large_tensors_do_not_raise_the_limit_on_a_pickle() {
     capped(|| {
-        let (start, lists) = (legacy(b"N", &[], &[]), pickle(&b"]".repeat(1_100_000)));
-        // A longer file may take more memory, so that the count of objects is what stops it.
-        let file = [&start[..15], &lists, &lists, &vec![0; 2 << 20]].concat();
-        assert_fails(Checkpoint::from_bytes(file), Limit, "objects");
+        let many = repeated("a/data.pkl", b"\x80\x02(", &b"]".repeat(1 << 20), 8, b"t.");
+        let padded = zip(&[many, stored("a/data/0", &vec![0; 16 << 20])]);
+        assert_fails(Checkpoint::from_bytes(padded), Limit, "the pickle unfolds");
     });
 }
 
@@ -117,9 +137,11 @@ fn lengths_are_not_believed() {
 #[test]
 fn strides_cannot_expand_a_file_without_bound() {
     capped(|| {
-        assert_refused(torch(&tensor("0", 0, &[1 << 20, 1 << 20], &[0, 0])), Limit, "expand", 1);
-        let many = (0..16).map(|offset| tensor("0", offset, &[100 << 20], &[0]));
-        assert_refused(torch(&tuple(many)), Limit, "expand", 1);
+        assert_unread(torch(&tensor("0", 0, &[1 << 20, 1 << 20], &[0, 0])), 1);
+        let many = (0..16).map(|offset| tensor("0", offset, &[300 << 20], &[0]));
+        assert_unread(torch(&tuple(many)), 1);
+        let uncountable = (0..16).map(|offset| tensor("0", offset, &[1 << 62], &[0]));
+        assert_refused(torch(&tuple(uncountable)), Limit, "expand", 1);
 
         let mask = read(torch(&tensor("0", 5, &[1024, 1024], &[0, 0]))).unwrap();
         assert_eq!(mask[""].to_bytes().unwrap(), vec![5; 1 << 20]);
@@ -135,8 +157,9 @@ fn strided_views_cannot_reread_a_storage_without_bound() {
             let views = (0..count).map(|n| tensor("0", n, &[2, 2], &[1 << 18, 1 << 18]));
             zip(&[deflated("a/data.pkl", &pickle(&tuple(views))), storage.clone()])
         };
-        assert_refused(file(20_000), Limit, "strided views", 128);
-        assert_eq!(read(file(100)).unwrap()["99"].to_bytes().unwrap(), [7; 4]);
+        let (views, bytes) = allocated(|| read(file(20_000)).unwrap());
+        assert_eq!(views["19999"].to_bytes().unwrap(), [7; 4]);
+        assert!(bytes < 256 << 20, "allocated {bytes} bytes");
     });
 }
 
@@ -222,15 +245,15 @@ fn the_texts_of_an_archive_share_one_limit() {
 #[test]
 fn compression_cannot_expand_tensors_without_bound() {
     capped(|| {
-        let zeros = |mib: usize| {
-            let header = npy("|u1", &format!("{},", mib << 20), &[]);
-            zip(&[repeated("a.npy", &header, &[0; 1 << 20], mib, b"")])
-        };
-        assert_refused(zeros(1500), Limit, "expand", 1);
-        assert_eq!(
-            StateDict::scan(Checkpoint::from_bytes(zeros(1000)).unwrap()).unwrap()["a"].shape(),
-            [1000 << 20]
-        );
+        let header = npy("|u1", &format!("{},", 1_u64 << 30), &[]);
+        let zeros = repeated("", &header, &[0; 1 << 20], 1 << 10, b"");
+        let members = (0..5).map(|n| Member { name: format!("{n}.npy"), ..zeros.clone() });
+        assert_unread(zip(&Vec::from_iter(members)), 1);
+
+        // The views are small, and what must be inflated for them is not.
+        let storages = (0..5).map(|n| Member { name: format!("a/data/{n}"), ..zeros.clone() });
+        let views = pickle(&tuple((0..5).map(|n| tensor(&n.to_string(), 0, &[], &[]))));
+        assert_unread(zip(&Vec::from_iter(storages.chain([stored("a/data.pkl", &views)]))), 1);
     });
 }
 
@@ -241,13 +264,13 @@ fn views_cannot_inflate_one_storage_without_bound() {
             let views = (0..1000).map(|n| tensor("0", offset + n, &[], &[]));
             zip(&[deflated("a/data.pkl", &pickle(&tuple(views))), storage])
         };
-        let zeros = repeated("a/data/0", b"", &[0; 1 << 20], 4, b"");
-        assert_refused(file(3 << 20, zeros), Limit, "compressed storage", 8);
+        let zeros = repeated("a/data/0", b"", &[0; 1 << 20], 8, b"");
+        assert_eq!(read(file(7 << 20, zeros)).unwrap().len(), 1000);
 
         let mut padded = deflated("a/data/0", &[0; 1000]);
         let empty_block = b"\0\0\0\xff\xff";
         padded.packed.splice(..0, empty_block.repeat(200_000));
-        assert_refused(file(0, padded), Limit, "compressed storage", 8);
+        assert_eq!(read(file(0, padded)).unwrap().len(), 1000);
     });
 }
 

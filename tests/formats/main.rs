@@ -4,13 +4,18 @@ mod build;
 mod capped;
 mod conformance;
 mod damaged;
+mod distributed;
+mod expansion;
+mod folders;
 mod heap;
 mod hostile;
 mod mutation;
 mod paths;
+mod reported;
 mod scale;
 mod shards;
 mod spellings;
+mod unreadable;
 
 use std::path::{Path, PathBuf};
 

@@ -14,7 +14,7 @@ use crate::build::{dict, int, string, tensor, torch};
 const INDEX: &str = "model.safetensors.index.json";
 
 /// Writes a safetensors file in which each key holds the one byte `byte`.
-fn shard(path: impl AsRef<Path>, keys: &[&str], byte: u8, metadata: Value) {
+pub fn shard(path: impl AsRef<Path>, keys: &[&str], byte: u8, metadata: Value) {
     let mut header = json!({ "__metadata__": metadata });
     for (n, key) in keys.iter().enumerate() {
         header[key] = json!({ "dtype": "U8", "shape": [], "data_offsets": [n, n + 1] });
@@ -24,12 +24,12 @@ fn shard(path: impl AsRef<Path>, keys: &[&str], byte: u8, metadata: Value) {
     fs::write(path, [&len, header.as_bytes(), &vec![byte; keys.len()]].concat()).unwrap();
 }
 
-fn index(path: impl AsRef<Path>, weight_map: Value) {
+pub fn index(path: impl AsRef<Path>, weight_map: Value) {
     fs::write(path, json!({ "weight_map": weight_map }).to_string()).unwrap();
 }
 
 /// Each key and its byte, as `a=1 b=2`.
-fn content(path: impl AsRef<Path>) -> String {
+pub fn content(path: impl AsRef<Path>) -> String {
     let state = StateDict::read(path).unwrap();
     let mut items: Vec<_> = state
         .iter()
@@ -58,7 +58,6 @@ fn a_set_opens_by_folder_by_index_and_by_the_path_it_was_saved_to() {
 fn a_folder_prefers_what_transformers_does() {
     let folder = tempdir().unwrap();
     let names = [
-        "unet.safetensors",
         "unet.bin.index.json",
         "diffusion_pytorch_model.safetensors",
         "pytorch_model.bin.index.json",

@@ -23,7 +23,7 @@ fn a_file_that_is_shortened_while_it_loads_is_an_error() -> Result<()> {
     Ok(())
 }
 
-/// Every way to read all of the tensor `w` must notice.
+/// Every way to read the tensor `w`, or a large part of it, must notice.
 #[track_caller]
 fn assert_damaged(bytes: Vec<u8>, symptom: &str) {
     let checkpoint = Checkpoint::from_bytes(bytes).unwrap();
@@ -34,6 +34,10 @@ fn assert_damaged(bytes: Vec<u8>, symptom: &str) {
         StateDict::read(load.clone().transpose("w")).map(drop),
         checkpoint.read_as("w", DType::F64).map(drop),
         checkpoint.read(Source::join(0, halves)).map(drop),
+        checkpoint.read(Source::key("w").slice(0, ..1)).map(drop),
+        checkpoint.read(Source::key("w").slice(1, 3..)).map(drop),
+        (checkpoint.chunks(Source::key("w").slice(0, 1..), DType::F32, 9999).unwrap())
+            .try_for_each(|chunk| chunk.map(drop)),
         checkpoint.chunks("w", DType::F32, 9999).unwrap().try_for_each(|chunk| chunk.map(drop)),
         convert(load, &target),
     ];
@@ -45,10 +49,10 @@ fn assert_damaged(bytes: Vec<u8>, symptom: &str) {
 
 #[test]
 fn one_flipped_bit_in_a_stored_member_is_found() -> Result<()> {
-    for columns in [16, 600_000] {
+    for (format, columns) in [("npz", 16), ("npz", 600_000), ("pt", 16), ("pt", 600_000)] {
         let mut stored = StateDict::from_iter([("w", Tensor::from(counting(5, &[2, columns])))]);
         stored.extend(dict([("x", &[3][..])]));
-        let bytes = std::fs::read(File::of(&stored, "npz"))?;
+        let bytes = std::fs::read(File::of(&stored, format))?;
         let first = [5_f32.to_le_bytes(), 6_f32.to_le_bytes()].concat();
         let start = bytes.windows(8).position(|window| window == first).unwrap();
         for offset in [0, 4 * columns, 8 * columns - 4] {
@@ -57,6 +61,28 @@ fn one_flipped_bit_in_a_stored_member_is_found() -> Result<()> {
             assert_damaged(bytes, "checksum");
         }
     }
+    Ok(())
+}
+
+#[test]
+fn thin_slices_are_verified_once_they_add_up_to_a_quarter() -> Result<()> {
+    let stored = StateDict::from_iter([("w", Tensor::from(counting(5, &[16, 100_000])))]);
+    let mut bytes = std::fs::read(File::of(&stored, "pt"))?;
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    let checkpoint = Checkpoint::from_bytes(bytes)?;
+    let row = |n: usize| checkpoint.read(Source::key("w").slice(0, n..=n));
+    assert!((0..3).all(|n| row(n).is_ok()));
+    assert_says(&failure(ErrorKind::Format, row(3)), &["`w`", "checksum"]);
+    Ok(())
+}
+
+#[test]
+fn one_flipped_bit_in_a_pickle_is_found() -> Result<()> {
+    let mut bytes = std::fs::read(File::of(&dict([("weight", &[3][..])]), "pt"))?;
+    let key = bytes.windows(6).position(|window| window == b"weight").unwrap();
+    bytes[key] ^= 1;
+    assert_says(&failure(ErrorKind::Format, Checkpoint::from_bytes(bytes)), &["data.pkl", "CRC"]);
     Ok(())
 }
 

@@ -14,9 +14,20 @@ use crate::limits;
 pub(super) struct Budget {
     stored: Cell<u64>,
     spent: Cell<u64>,
+    /// No limit on opening is lower than this.
+    pub user_limit: Option<u64>,
 }
 
 impl Budget {
+    pub fn new(user_limit: Option<u64>) -> Self {
+        Self { user_limit, ..Self::default() }
+    }
+
+    /// A limit on bytes, or the user's if that is higher.
+    pub fn raised(&self, limit: u64) -> u64 {
+        limit.max(self.user_limit.unwrap_or(0))
+    }
+
     /// Raises the limit for one more file, of `len` bytes.
     pub fn add_file(&self, len: u64) {
         self.stored.update(|stored| stored.saturating_add(len.min(limits::HEADER_BYTES)));
@@ -36,7 +47,11 @@ impl Budget {
     pub fn check(&self) -> Result<()> {
         if self.spent.get() > self.limit() {
             let (stored, limit) = (Bytes(self.stored.get()), Bytes(self.limit()));
-            bail!(Limit, "what is not tensor data unfolds past {limit}, the limit for {stored}");
+            bail!(
+                Limit,
+                "what is not tensor data unfolds past {limit}, the limit for {stored}; {}",
+                limits::HOW_TO_RAISE
+            );
         }
         Ok(())
     }
@@ -46,6 +61,6 @@ impl Budget {
     }
 
     fn limit(&self) -> u64 {
-        limits::OPENING.at(self.stored.get())
+        self.raised(limits::OPENING.at(self.stored.get()))
     }
 }

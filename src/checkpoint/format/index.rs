@@ -43,13 +43,7 @@ impl Index {
             if name.starts_with("./") {
                 name.drain(..2);
             }
-            if !name.split('/').all(is_file_name) {
-                let name = Quoted(name);
-                bail!(
-                    Format,
-                    "{name} is not a plain relative path, and could lie outside the folder"
-                );
-            }
+            check_plain(name)?;
         }
         Ok(index)
     }
@@ -66,6 +60,24 @@ impl Index {
             Some((name.clone(), serde_json::from_str(value.get()).ok()?))
         })
     }
+}
+
+/// Refuses a `name` that could lead out of the folder of `beside`, the file that gives it.
+pub(super) fn check_relative(beside: &Path, name: &str) -> Result<()> {
+    check_plain(name)?;
+    let folders = name.match_indices('/').map(|(slash, _)| beside.with_file_name(&name[..slash]));
+    if folders.map_while(|folder| folder.symlink_metadata().ok()).any(|found| found.is_symlink()) {
+        bail!(Format, "{} passes through a link, and could lie outside the folder", Quoted(name));
+    }
+    Ok(())
+}
+
+fn check_plain(name: &str) -> Result<()> {
+    if !name.split('/').all(is_file_name) {
+        let name = Quoted(name);
+        bail!(Format, "{name} is not a plain relative path, and could lie outside the folder");
+    }
+    Ok(())
 }
 
 fn is_file_name(name: &str) -> bool {

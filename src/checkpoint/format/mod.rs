@@ -1,7 +1,7 @@
 //! The file formats. Each turns a file's headers into a [`Catalog`], and reads no tensor data.
 
 mod budget;
-mod expansion;
+mod distributed;
 mod folder;
 pub(super) mod index;
 pub(super) mod numpy;
@@ -18,7 +18,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use self::budget::Budget;
-pub(super) use self::folder::{FOREIGN_EXTENSIONS, index_of_shard};
+pub(super) use self::folder::{FOREIGN_EXTENSIONS, index_of_shard, shadowing};
 use self::index::Index;
 use self::sniff::Content;
 use super::catalog::Catalog;
@@ -42,15 +42,15 @@ pub enum Format {
     Npz,
 }
 
-/// Opens a file, a shard index or a model's folder.
-pub(crate) fn open(path: &Path) -> Result<Catalog> {
+/// Opens a file, a shard index or a model's folder. `limit` is the user's, if there is one.
+pub(crate) fn open(path: &Path, limit: Option<u64>) -> Result<Catalog> {
     // A save that commits meanwhile removes the earlier files, and the next may reuse their names.
     const ATTEMPTS: usize = 100;
     for _ in 0..ATTEMPTS {
         let found = folder::resolve(path)?;
         let stamp = || found.metadata().ok().map(Stamp::from);
         let before = stamp();
-        let outcome = open_resolved(&found);
+        let outcome = open_resolved(&found, limit);
         let is_one_file = outcome.as_ref().is_ok_and(|catalog| catalog.inputs.len() == 1);
         let is_same = || folder::resolve(path).is_ok_and(|now| now == found);
         if is_one_file || (is_same() && stamp() == before) {
@@ -60,29 +60,38 @@ pub(crate) fn open(path: &Path) -> Result<Catalog> {
     bail!(Io, "cannot open {}: it keeps being replaced", path.display())
 }
 
-fn open_resolved(path: &Path) -> Result<Catalog> {
-    let (input, budget) = (Input::open(path)?, Budget::default());
+fn open_resolved(path: &Path, limit: Option<u64>) -> Result<Catalog> {
+    let (input, budget) = (Input::open(path)?, Budget::new(limit));
     let catalog = match sniff::content(&input) {
         Ok(Content::Json) => {
             budget.add_file(input.len());
             shards::read(&Index::read(&input)?, path, &budget)
         }
-        _ => read(input, &budget),
+        _ => read(input, &path.file_name().unwrap_or_default().to_string_lossy(), &budget),
     };
     finish(catalog?, &budget).map_err(|error| error.context(path.display()))
 }
 
 /// Opens a single file that is already in memory.
-pub(crate) fn open_bytes(bytes: Arc<dyn AsRef<[u8]> + Send + Sync>) -> Result<Catalog> {
+pub(crate) fn open_bytes(
+    bytes: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    limit: Option<u64>,
+) -> Result<Catalog> {
     let input = Input::from_bytes(bytes);
-    let (name, budget) = (input.to_string(), Budget::default());
-    finish(read(input, &budget)?, &budget).map_err(|error| error.context(name))
+    let (name, budget) = (input.to_string(), Budget::new(limit));
+    finish(read(input, "", &budget)?, &budget).map_err(|error| error.context(name))
 }
 
-/// Lists one file. Aliases and our records stay in its metadata, for they may span shards.
-fn read(input: Input, budget: &Budget) -> Result<Catalog> {
+/// Lists the file called `name`. Aliases and our records stay in its metadata, for they may span
+/// shards.
+fn read(input: Input, name: &str, budget: &Budget) -> Result<Catalog> {
     budget.add_file(input.len());
-    let mut catalog = parse(&input, budget).map_err(|error| error.context(&input))?;
+    let parsed = match name.ends_with(".distcp") {
+        true => Err(distributed::refusal("this is")),
+        false => parse(&input, budget),
+    };
+    let whole = parsed.and_then(|it| distributed::check_whole(&it, name).map(|()| it));
+    let mut catalog = whole.map_err(|error| error.context(&input))?;
     catalog.inputs.push(input);
     Ok(catalog)
 }
@@ -92,7 +101,7 @@ fn parse(input: &Input, budget: &Budget) -> Result<Catalog> {
         Content::Safetensors => safetensors::read(input),
         Content::Zip => {
             let members = zip::members(input)?;
-            match torch::root(&members) {
+            match torch::root(&members)? {
                 Some(root) => torch::read_zip(input, &members, root, budget),
                 None => numpy::read_npz(input, members, budget),
             }
@@ -115,7 +124,7 @@ fn finish(mut catalog: Catalog, budget: &Budget) -> Result<Catalog> {
     records::unpack(&mut catalog, budget)?;
     budget.spend(catalog.values.iter().map(|(_, value)| value.reading_cost()).sum())?;
     catalog.validate()?;
-    expansion::check(&catalog)?;
+    catalog.limit = budget.user_limit;
     Ok(catalog)
 }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::path::Path;
 
-use super::index::Index;
+use super::index::{Index, check_relative};
 use super::repeats::Repeats;
 use super::{Budget, Format};
 use crate::checkpoint::catalog::Catalog;
@@ -19,7 +19,7 @@ pub(super) fn read(index: &Index, path: &Path, budget: &Budget) -> Result<Catalo
     let blame = |error: Error| error.context(path.display());
     let names = index.shards();
     let missing = names.iter().filter(|name| matches!(shard_path(name).try_exists(), Ok(false)));
-    (names.iter().try_for_each(|name| check_inside(path, name)))
+    (names.iter().try_for_each(|name| check_relative(path, name)))
         .and_then(|()| check_present(missing))
         .map_err(blame)?;
 
@@ -35,7 +35,7 @@ pub(super) fn read(index: &Index, path: &Path, budget: &Budget) -> Result<Catalo
             let (other, name) = (Quoted(other), Quoted(name));
             bail!(Format, "{}: the shards {other} and {name} are one file", path.display());
         }
-        let mut shard = super::read(input, budget)?;
+        let mut shard = super::read(input, name.rsplit('/').next().unwrap_or(name), budget)?;
         if set.inputs.len() >= held_open {
             shard.inputs.iter_mut().try_for_each(|input| input.close(&file))?;
         }
@@ -62,15 +62,6 @@ fn identity(file: &Path) -> Option<(u64, u64, u64, i64, i64)> {
 #[cfg(not(unix))]
 fn identity(file: &Path) -> Option<std::path::PathBuf> {
     file.canonicalize().ok()
-}
-
-/// Refuses a shard in a subfolder that is a link, which could lead anywhere.
-fn check_inside(index: &Path, shard: &str) -> Result<()> {
-    let folders = shard.match_indices('/').map(|(slash, _)| index.with_file_name(&shard[..slash]));
-    if folders.map_while(|folder| folder.symlink_metadata().ok()).any(|found| found.is_symlink()) {
-        bail!(Format, "{} passes through a link, and could lie outside the folder", Quoted(shard));
-    }
-    Ok(())
 }
 
 fn check_present<'a>(mut missing: impl Iterator<Item = &'a &'a str>) -> Result<()> {

@@ -18,6 +18,15 @@ pub(super) const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 /// The ten-byte integer that a legacy `torch.save` file pickles first.
 const TORCH_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 
+/// The same as a whole pickle of protocol 1, which has no header and writes it in digits.
+const TORCH_MAGIC_DIGITS: &[u8] = b"L119547037146038801333356L\n.";
+
+/// Whether `head` is the start of a legacy `torch.save` file.
+pub(super) fn is_torch_legacy(head: &[u8]) -> bool {
+    matches!(head, [0x80, 2..=5, ..]) && contains(&head[..head.len().min(32)], TORCH_MAGIC)
+        || head.starts_with(TORCH_MAGIC_DIGITS)
+}
+
 /// Recognises a file that can be read, or says what else it is and what to do about it.
 pub(super) fn content(input: &Input) -> Result<Content> {
     let head = input.read_up_to(0, 512)?;
@@ -26,9 +35,7 @@ pub(super) fn content(input: &Input) -> Result<Content> {
         // Safetensors has no magic, and its header's length can look like any other's. So it goes first.
         [_, _, _, _, 0, 0, 0, 0, b'{' | b' ' | b'\t' | b'\r' | b'\n', ..] => Content::Safetensors,
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Content::Zip,
-        [0x80, 2..=5, ..] if contains(&head[..head.len().min(32)], TORCH_MAGIC) => {
-            Content::TorchLegacy
-        }
+        _ if is_torch_legacy(&head) => Content::TorchLegacy,
         _ if head.starts_with(NPY_MAGIC) => Content::Npy,
         _ if text.starts_with(b"{") && !head.contains(&0) => Content::Json,
         _ => match foreign(&head, text) {
@@ -88,6 +95,10 @@ fn foreign(head: &[u8], text: &[u8]) -> Option<&'static str> {
         [0x1f, 0x8b, 8, ..] => "this is a gzip file; decompress it first",
         [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..] if head.get(4..8) != Some(&[0; 4]) => {
             "this is UTF-16 text; if it is a shard index, save it as UTF-8"
+        }
+        [0x80, 2..=5, ..] if contains(head, b"torch.distributed.checkpoint") => {
+            "this is the index of a distributed checkpoint (DCP), which cannot be read; convert its \
+             folder in Python with `dcp_to_torch_save`"
         }
         [0x80, 2..=5, ..] if head.len() >= 32 => {
             "this is a Python pickle that `torch.save` did not write; load it in Python and save \

@@ -7,7 +7,8 @@ use flate2::bufread::DeflateDecoder;
 use rawzip::{CompressionMethod, RangeReader, ReaderAt, ZipLocator};
 
 use super::Budget;
-use crate::checkpoint::catalog::Blob;
+use super::folder::is_checkpoint_name;
+use crate::checkpoint::catalog::{Blob, Skipped};
 use crate::checkpoint::input::Input;
 use crate::checkpoint::read::room;
 use crate::error::{Error, Quoted, Result, bail, err};
@@ -28,8 +29,30 @@ pub(super) struct Member {
     pub blob: Blob,
 }
 
+impl Member {
+    /// The record of a file that is no part of its archive's format, if it may hold tensors.
+    pub fn as_nested_checkpoint(&self) -> Option<Skipped> {
+        // macOS adds a member under `__MACOSX/` to an archive for each file.
+        let is_checkpoint = !self.name.starts_with("__MACOSX/")
+            && (is_checkpoint_name(&self.name) || self.name.ends_with(".pkl"));
+        is_checkpoint.then(|| Skipped {
+            key: self.name.clone(),
+            kind: "checkpoint file inside the archive".into(),
+            is_tensor: true,
+        })
+    }
+}
+
 /// Lists the files of an archive in its own order. They lie inside it and do not overlap.
 pub(super) fn members(input: &Input) -> Result<Vec<Member>> {
+    if is_concatenated(input)? {
+        bail!(
+            Format,
+            "this is several zip archives in a row, as one rank's part of a distributed checkpoint \
+             (DCP) is, and cannot be read; convert its folder in Python with `dcp_to_torch_save`, \
+             or save each archive to a file of its own"
+        );
+    }
     let mut buffer = vec![0; RECORD_BYTES];
     // The end record's own fields may spell its signature, so the search starts before them.
     let end = input.len().saturating_sub(END_FIELDS);
@@ -76,6 +99,25 @@ pub(super) fn members(input: &Input) -> Result<Vec<Member>> {
     }
     check_distinct(&members)?;
     Ok(members)
+}
+
+/// Whether the archive at the end of the file starts after its beginning. Zip readers list either
+/// that one or, by its offsets, the first, and say nothing of the others.
+fn is_concatenated(input: &Input) -> Result<bool> {
+    // The zip64 end record, its locator and the end record, as writers put them: with no comment.
+    const TAIL: usize = 56 + 20 + 22;
+    let Some(tail_start) = input.len().checked_sub(TAIL as u64) else { return Ok(false) };
+    let tail = input.read_up_to(tail_start, TAIL as u64)?;
+    let number = |at: usize, len: usize| {
+        tail[at..at + len].iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+    };
+    // Where the directory ends in the file, and where its own archive says that it does.
+    let (found, stated) = match (&tail[..4], &tail[76..80]) {
+        (b"PK\x06\x06", b"PK\x05\x06") => (tail_start, number(64, 8)),
+        (_, b"PK\x05\x06") => (tail_start + 76, number(88, 4) + number(92, 4)),
+        _ => return Ok(false),
+    };
+    Ok(found > stated && input.read_up_to(found - stated, 4)? == b"PK\x03\x04")
 }
 
 /// A name is in code page 437 unless a flag says UTF-8, but many writers of UTF-8 omit the flag.
@@ -135,11 +177,17 @@ impl<'a> Front<'a> {
 
     /// The first `len` bytes.
     pub fn first(&mut self, len: u64) -> Result<&[u8]> {
-        let limit = limits::HEADER_BYTES;
+        let is_stored = self.blob.deflated.is_none();
+        let limit =
+            self.budget.raised(if is_stored { limits::PICKLE_BYTES } else { limits::HEADER_BYTES });
         if len > self.blob.len {
             bail!(Format, "it is truncated: it has {} bytes and needs {len}", self.blob.len);
         } else if len > limit {
-            bail!(Limit, "it has {len} bytes that are not tensor data, and the limit is {limit}");
+            bail!(
+                Limit,
+                "it has {len} bytes that are not tensor data, and the limit is {limit}; {}",
+                limits::HOW_TO_RAISE
+            );
         }
         let have = self.bytes.len();
         self.budget.spend(len.saturating_sub(have as u64))?;

@@ -13,7 +13,7 @@ pub(super) fn compare(opened: &Opened, pairs: &[[Job<'_>; 2]]) -> Result<()> {
     let (catalog, mut mismatch) = (opened.readable(), Mismatch::default());
     for pair @ [first, second] in pairs {
         opened.check_filled(pair)?;
-        if !are_equal(&Session::new(&catalog), pair)? {
+        if !are_equal(&Session::new(&catalog, pair)?, pair)? {
             mismatch.disagree(second.key, first.key);
         }
     }

@@ -56,7 +56,7 @@ pub(crate) fn read_all(
     }
 
     let batch = Batch {
-        session: Session::new(catalog),
+        session: Session::batched(catalog, jobs)?,
         jobs,
         order: &order,
         unfinished: Mutex::default(),
@@ -74,6 +74,7 @@ pub(crate) fn read_all(
     for (&n, buffer) in order.iter().zip(memory::produce(&requests, observer, &fill)?) {
         buffers[n] = Some(buffer);
     }
+    batch.session.verify_partly_read(jobs)?;
 
     let mut tensors = list_of(jobs.len());
     tensors.extend(jobs.iter().zip(buffers.into_iter().flatten()).map(|(job, buffer)| {

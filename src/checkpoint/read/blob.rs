@@ -2,12 +2,13 @@
 
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
+use std::sync::Arc;
 
 use flate2::CrcReader;
 use flate2::bufread::DeflateDecoder;
 use rawzip::RangeReader;
 
-use super::{Session, checksum};
+use super::{Session, checksum, room};
 use crate::checkpoint::catalog::Blob;
 use crate::checkpoint::input::Input;
 use crate::error::{Error, Result, err};
@@ -35,7 +36,29 @@ impl<'a> BlobReader<'a> {
         &self.session.catalog.blobs[self.index]
     }
 
+    /// All of the blob, verified, if so many views share it that it is held in memory.
+    pub fn held(&mut self) -> Result<Option<Arc<Vec<u8>>>> {
+        let (catalog, len) = (self.session.catalog, self.blob().len);
+        catalog.held.get(catalog, self.index, || {
+            let mut bytes = Vec::new();
+            self.fetch(0, room(&mut bytes, len.try_into().unwrap_or(usize::MAX))?)?;
+            self.finish()?;
+            catalog.verified.insert(self.index);
+            Ok(bytes)
+        })
+    }
+
     pub fn read_at(&mut self, offset: u64, out: &mut [u8]) -> Result<()> {
+        if self.blob().deflated.is_some()
+            && let Some(bytes) = self.held()?
+        {
+            out.copy_from_slice(&bytes[offset as usize..][..out.len()]);
+            return Ok(());
+        }
+        self.fetch(offset, out)
+    }
+
+    fn fetch(&mut self, offset: u64, out: &mut [u8]) -> Result<()> {
         let (input, blob) = (self.input(), self.blob());
         let Some(deflated) = blob.deflated else {
             input.read_at(blob.start + offset, out)?;
@@ -47,14 +70,19 @@ impl<'a> BlobReader<'a> {
         inflater.read_at(offset, out).map_err(|error| damaged(input, blob, error))
     }
 
-    /// Inflates the rest of a deflated blob to verify it, and frees the inflater.
+    /// Ends the reading of a view: verifies the blob, which takes the rest of it, and frees the
+    /// inflater.
     pub fn finish(&mut self) -> Result<()> {
-        let (input, blob) = (self.input(), self.blob());
-        let Some(mut inflater) = self.inflater.take().filter(|_| blob.crc.is_some()) else {
-            return Ok(());
+        let (input, blob, verified) = (self.input(), self.blob(), &self.session.catalog.verified);
+        let Some(mut inflater) = self.inflater.take() else {
+            return self.session.end_view(self.index);
         };
-        inflater.skip_to(blob.len).map_err(|error| damaged(input, blob, error))?;
-        checksum::compare(input, blob, inflater.stream.crc().sum())
+        if blob.crc.is_some() && !verified.contains(self.index) {
+            inflater.skip_to(blob.len).map_err(|error| damaged(input, blob, error))?;
+            checksum::compare(input, blob, inflater.stream.crc().sum())?;
+            verified.insert(self.index);
+        }
+        Ok(())
     }
 }
 

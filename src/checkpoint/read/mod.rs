@@ -6,11 +6,15 @@
 mod batch;
 mod blob;
 mod checksum;
+mod expansion;
+mod held;
 mod reader;
 mod recipe;
 mod strided;
 
 pub(crate) use batch::{Job, read_all, total_bytes};
+pub(crate) use checksum::Verified;
+pub(crate) use held::Held;
 pub(crate) use reader::{Reader, Session};
 pub(crate) use recipe::Recipe;
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::blob::BlobReader;
 use super::checksum::Checksums;
-use super::{BLOCK, Recipe, room, strided};
+use super::strided::Strided;
+use super::{BLOCK, Job, Recipe, expansion, room};
 use crate::checkpoint::catalog::{Catalog, View};
 use crate::checkpoint::input::Input;
 use crate::error::Result;
@@ -15,11 +16,36 @@ use crate::tensor::{DType, cast};
 pub(crate) struct Session<'a> {
     pub catalog: &'a Catalog,
     checksums: Arc<Checksums>,
+    /// Views are read in pieces and in any order, so a view's last piece says nothing of the rest.
+    is_batched: bool,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(catalog: &'a Catalog) -> Self {
-        Self { catalog, checksums: Arc::default() }
+    /// A session that reads each of `jobs` from front to back. Fails if they pass the limit.
+    pub fn new(catalog: &'a Catalog, jobs: &[Job<'_>]) -> Result<Self> {
+        expansion::check(catalog, jobs)?;
+        Ok(Self { catalog, checksums: Arc::default(), is_batched: false })
+    }
+
+    /// One that reads in any order, and ends with [`verify_partly_read`](Self::verify_partly_read).
+    pub(super) fn batched(catalog: &'a Catalog, jobs: &[Job<'_>]) -> Result<Self> {
+        Ok(Self { is_batched: true, ..Self::new(catalog, jobs)? })
+    }
+
+    /// Verifies the stored blobs of which `jobs` have read only a part.
+    pub(super) fn verify_partly_read(&self, jobs: &[Job<'_>]) -> Result<()> {
+        if self.checksums.is_empty() {
+            return Ok(());
+        }
+        jobs.iter().try_for_each(|job| {
+            let verify = |view: &View| self.checksums.verify_rest(self.catalog, view.blob);
+            job.recipe.views().try_for_each(verify).map_err(|error| error.at(job.key))
+        })
+    }
+
+    /// Takes note that the last bytes of a view of a stored blob have been read.
+    pub(super) fn end_view(&self, blob: usize) -> Result<()> {
+        if self.is_batched { Ok(()) } else { self.checksums.verify_rest(self.catalog, blob) }
     }
 
     /// Whether a reader of `recipe` builds up state, so that one reader should read all of it from
@@ -56,7 +82,7 @@ impl<'a> Reader<'a> {
             Recipe::View(view) => Node::View(ViewReader {
                 view: View::clone(view),
                 blob: BlobReader::new(session.clone(), view.blob),
-                gathered: Vec::new(),
+                strided: None,
             }),
             Recipe::Join(join) => {
                 let part = |part: &Recipe<'_>| {
@@ -114,8 +140,8 @@ impl View {
 struct ViewReader<'a> {
     view: View,
     blob: BlobReader<'a>,
-    /// All of a strided view in C order, from its first read to its last.
-    gathered: Vec<u8>,
+    /// The elements of a strided view, from its first read to its last.
+    strided: Option<Box<Strided>>,
 }
 
 impl ViewReader<'_> {
@@ -127,11 +153,9 @@ impl ViewReader<'_> {
         scratch: &mut Vec<u8>,
     ) -> Result<()> {
         let (size, len) = (self.view.size(), self.view.shape.iter().product::<usize>());
-        if let Some(strides) = self.view.strides.as_ref().filter(|_| self.gathered.is_empty()) {
-            let mut gathered = Vec::new();
-            strided::gather(&mut self.blob, &self.view, strides, room(&mut gathered, len * size)?)?;
+        if let Some(strides) = self.view.strides.as_ref().filter(|_| self.strided.is_none()) {
+            self.strided = Some(Box::new(Strided::read(&mut self.blob, &self.view, strides)?));
             self.blob.finish()?;
-            self.gathered = gathered;
         }
         for block in out.chunks_mut(BLOCK / size.max(dtype.size()) * dtype.size()) {
             let count = block.len() / dtype.size();
@@ -145,17 +169,17 @@ impl ViewReader<'_> {
             element += count;
         }
         if element == len {
-            self.gathered = Vec::new();
+            self.strided = None;
             self.blob.finish()?;
         }
         Ok(())
     }
 
     fn read_stored(&mut self, offset: usize, out: &mut [u8]) -> Result<()> {
-        if self.view.strides.is_none() {
+        let Some(strided) = &self.strided else {
             return self.blob.read_at(self.view.offset + offset as u64, out);
-        }
-        out.copy_from_slice(&self.gathered[offset..][..out.len()]);
+        };
+        strided.copy(offset, out);
         Ok(())
     }
 }

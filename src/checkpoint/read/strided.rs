@@ -4,6 +4,7 @@
 //! and spread over the result, so a transpose costs one pass over each.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -22,7 +23,7 @@ const GAP: usize = 16 << 10;
 
 /// An axis, with the elements between neighbours in the blob and in the result.
 #[derive(Clone, Copy)]
-struct Axis {
+pub(super) struct Axis {
     len: usize,
     from: usize,
     to: usize,
@@ -30,13 +31,52 @@ struct Axis {
 
 type Axes = SmallVec<[Axis; 4]>;
 
-/// Fills `out` with the elements of `view`, which has some and steps by `strides`.
-pub(super) fn gather(
-    blob: &mut BlobReader<'_>,
-    view: &View,
-    strides: &[usize],
-    out: &mut [u8],
-) -> Result<()> {
+/// A strided view in memory.
+pub(super) enum Strided {
+    /// Its elements in C order.
+    Gathered(Vec<u8>),
+    /// Its elements as they are stored, from `start` on, each of `size` bytes. This is for a blob
+    /// that is held anyway, and for a view that repeats elements and would take more room gathered.
+    Stored { bytes: Arc<Vec<u8>>, start: usize, axes: Axes, size: usize },
+}
+
+impl Strided {
+    /// Reads `view`, which has some elements and steps by `strides`.
+    pub fn read(blob: &mut BlobReader<'_>, view: &View, strides: &[usize]) -> Result<Self> {
+        let (axes, size) = (merged_axes(view, strides), view.size());
+        if let Some(bytes) = blob.held()? {
+            return Ok(Self::Stored { bytes, start: view.offset as usize, axes, size });
+        }
+        let (mut bytes, len) = (Vec::new(), view.shape.iter().product::<usize>());
+        if span(&axes) < len {
+            blob.read_at(view.offset, room(&mut bytes, span(&axes) * size)?)?;
+            return Ok(Self::Stored { bytes: bytes.into(), start: 0, axes, size });
+        }
+        // Windows of a view whose rows interleave would read the same bytes over and over.
+        let mut gather = Gather { blob, size, in_windows: !interleaves(&axes), window: Vec::new() };
+        gather.run(axes, view.offset, room(&mut bytes, len * size)?)?;
+        Ok(Self::Gathered(bytes))
+    }
+
+    /// Fills `out` with the view's bytes in C order, from `offset` on.
+    pub fn copy(&self, offset: usize, out: &mut [u8]) {
+        match self {
+            Self::Gathered(bytes) => out.copy_from_slice(&bytes[offset..][..out.len()]),
+            Self::Stored { bytes, start, axes, size } => {
+                let (bytes, first) = (&bytes[*start..], offset / size);
+                match size {
+                    1 => spread_from::<1>(axes, first, bytes.as_chunks().0, out.as_chunks_mut().0),
+                    2 => spread_from::<2>(axes, first, bytes.as_chunks().0, out.as_chunks_mut().0),
+                    4 => spread_from::<4>(axes, first, bytes.as_chunks().0, out.as_chunks_mut().0),
+                    _ => spread_from::<8>(axes, first, bytes.as_chunks().0, out.as_chunks_mut().0),
+                }
+            }
+        }
+    }
+}
+
+/// The axes of `view`, less those of length 1, and with neighbours that step as one joined.
+fn merged_axes(view: &View, strides: &[usize]) -> Axes {
     let mut axes = Axes::new();
     for ((&len, &from), to) in view.shape.iter().zip(strides).zip(dense_strides(&view.shape)) {
         match axes.last_mut() {
@@ -47,9 +87,7 @@ pub(super) fn gather(
             _ => axes.push(Axis { len, from, to }),
         }
     }
-    // Windows of a view whose rows interleave would read the same bytes over and over.
-    let in_windows = !interleaves(&axes);
-    Gather { blob, size: view.size(), in_windows, window: Vec::new() }.run(axes, view.offset, out)
+    axes
 }
 
 /// Elements from the first to the last of `axes`, both included.
@@ -114,6 +152,27 @@ fn spread<const N: usize>(axes: &[Axis], window: &[[u8; N]], out: &mut [[u8; N]]
         }
         [Axis { len, from, to }, ref inner @ ..] => {
             (0..len).for_each(|n| spread(inner, &window[n * from..], &mut out[n * to..]));
+        }
+    }
+}
+
+/// Like [`spread`], for as much of the result as `out` holds from its element `first` on.
+fn spread_from<const N: usize>(
+    axes: &[Axis],
+    mut first: usize,
+    stored: &[[u8; N]],
+    mut out: &mut [[u8; N]],
+) {
+    match *axes {
+        [] => spread(axes, stored, out),
+        [axis] => spread(&[Axis { len: out.len(), ..axis }], &stored[first * axis.from..], out),
+        [Axis { from, to, .. }, ref inner @ ..] => {
+            while !out.is_empty() {
+                let row;
+                (row, out) = out.split_at_mut(out.len().min(to - first % to));
+                spread_from(inner, first % to, &stored[first / to * from..], row);
+                first += row.len();
+            }
         }
     }
 }

@@ -7,7 +7,8 @@ mod pickled;
 use self::descr::Descr;
 pub(crate) use self::descr::type_code;
 use self::header::Header;
-pub(super) use self::pickled::unpickle;
+use self::pickled::Objects;
+pub(super) use self::pickled::{is_array, unpickle};
 use super::sniff::NPY_MAGIC;
 use super::zip::{Front, Member};
 use super::{Budget, Format, records};
@@ -37,6 +38,13 @@ pub(super) fn read_npy(input: &Input, budget: &Budget) -> Result<Catalog> {
         ),
         array => list(&mut catalog, String::new(), array, blob),
     }
+    // `numpy.save` can be called on one open file many times.
+    if let Some(Entry { view, .. }) = catalog.entries.first() {
+        let end = view.end(byte_len(view.dtype, &view.shape)?);
+        if input.read_up_to(end, NPY_MAGIC.len() as u64)? == NPY_MAGIC {
+            catalog.skipped.push(Skipped::appended("NumPy array"));
+        }
+    }
     Ok(catalog)
 }
 
@@ -63,11 +71,14 @@ pub(super) fn read_npz(input: &Input, members: Vec<Member>, budget: &Budget) -> 
         );
     }
     let mut catalog = Catalog::new(Format::Npz);
-    for (Member { name, blob }, is_array) in members.into_iter().zip(are_arrays) {
+    for (member, is_array) in members.into_iter().zip(are_arrays) {
         if !is_array {
-            catalog.skipped.push(Skipped { key: name, kind: "file".into(), is_tensor: false });
+            let nested = member.as_nested_checkpoint();
+            let other = Skipped { key: member.name, kind: "file".into(), is_tensor: false };
+            catalog.skipped.push(nested.unwrap_or(other));
             continue;
         }
+        let Member { name, blob } = member;
         let stem = name.strip_suffix(".npy").unwrap_or(&name);
         let array = read_array(input, &blob, budget).map_err(|error| error.at(&name))?;
         let key = if records::is_record(stem) { stem.into() } else { stem.replace('/', ".") };
@@ -91,8 +102,8 @@ fn list(catalog: &mut Catalog, key: String, array: Array, blob: Blob) {
 }
 
 fn read_array(input: &Input, blob: &Blob, budget: &Budget) -> Result<Array> {
-    /// A pickled `None` array is far shorter than this.
-    const NONE_BYTES: u64 = 1024;
+    /// A longer pickle is taken to hold arrays, and not searched for them.
+    const SEARCHED_BYTES: u64 = 1 << 20;
 
     let mut front = Front::new(input, blob, budget);
     let Header { len, descr: name, fortran_order, shape } = Header::read(&mut front)?;
@@ -116,14 +127,20 @@ fn read_array(input: &Input, blob: &Blob, budget: &Budget) -> Result<Array> {
                 .ok_or_else(|| err!(Format, "the string is truncated or damaged"))
         }
         Some(Descr::Text { .. } | Descr::Bytes { .. }) => unreadable("strings"),
-        // Chainer stores a parameter that has no shape yet as `None`.
-        Some(Descr::Object) if shape.is_empty() && blob.len <= NONE_BYTES => {
-            match pickled::holds_none(&front.into_all()?[len as usize..], budget) {
-                true => Ok(Array::Value(Plain::Null)),
-                false => unreadable("pickled Python objects"),
+        Some(Descr::Object) => {
+            let objects = match blob.len {
+                ..=SEARCHED_BYTES => pickled::objects(&front.into_all()?[len as usize..], budget),
+                _ => Objects::WithArrays,
+            };
+            match objects {
+                // Chainer stores a parameter that has no shape yet as `None`.
+                Objects::None if shape.is_empty() => Ok(Array::Value(Plain::Null)),
+                Objects::None | Objects::WithoutArrays => unreadable("pickled Python objects"),
+                Objects::WithArrays => {
+                    Ok(Array::Unreadable("NumPy array of pickled Python objects".into(), true))
+                }
             }
         }
-        Some(Descr::Object) => unreadable("pickled Python objects"),
         None => Ok(Array::Unreadable(format!("NumPy array of dtype {}", Quoted(&name)), true)),
     }
 }

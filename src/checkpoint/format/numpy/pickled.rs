@@ -5,7 +5,7 @@ use crate::checkpoint::format::Budget;
 use crate::checkpoint::format::pickle::{Name, Pickle, Value};
 use crate::checkpoint::plain::Plain;
 
-/// A longer array is data rather than a setting, and is passed over.
+/// A longer array is data rather than a setting, and is named as unreadable.
 const LONGEST: i64 = 4096;
 
 /// The plain value of a scalar or of a short vector.
@@ -42,6 +42,24 @@ pub(in crate::checkpoint::format) fn unpickle<'a>(
     }
 }
 
+/// Whether `value` is an array whose numbers lie in the pickle itself, whoever's array it is.
+pub(in crate::checkpoint::format) fn is_array<'a>(pickle: &Pickle<'a>, value: Value<'a>) -> bool {
+    let Some((Name(module, function), arguments)) = pickle.call(value) else { return false };
+    let package = ["numpy", "array", "jax", "torch"].into_iter().find(|it| module.starts_with(it));
+    let dtype = match (package.unwrap_or_default(), function) {
+        ("numpy", "_reconstruct" | "_mareconstruct") => {
+            pickle.tuple(pickle.state(value)).and_then(|state| state.get(2))
+        }
+        ("numpy", "_frombuffer") => arguments.get(1),
+        ("array", "array" | "_array_reconstructor")
+        | ("jax", "_reconstruct_array")
+        | ("torch", "_load_from_bytes") => return true,
+        _ => return false,
+    };
+    let descr = dtype.and_then(|&dtype| descr(pickle, dtype));
+    !matches!(descr, Some(Descr::Text { .. } | Descr::Bytes { .. } | Descr::Object))
+}
+
 fn descr<'a>(pickle: &Pickle<'a>, dtype: Value<'a>) -> Option<Descr> {
     match (pickle.call(dtype)?, pickle.tuple(pickle.state(dtype))?) {
         ((Name("numpy", "dtype"), [Value::Str(code), ..]), [_version, Value::Str(order), ..]) => {
@@ -52,9 +70,21 @@ fn descr<'a>(pickle: &Pickle<'a>, dtype: Value<'a>) -> Option<Descr> {
     }
 }
 
-/// Whether `bytes` are the pickle of an object array whose one element is `None`.
-pub(super) fn holds_none(bytes: &[u8], budget: &Budget) -> bool {
-    let Ok(Some(pickle)) = Pickle::parse(bytes, budget) else { return false };
+/// What the pickle of an object array holds.
+pub(super) enum Objects {
+    /// One element, which is `None`.
+    None,
+    WithoutArrays,
+    /// Arrays or tensors, or what cannot be told from them.
+    WithArrays,
+}
+
+pub(super) fn objects(bytes: &[u8], budget: &Budget) -> Objects {
+    let Ok(Some(pickle)) = Pickle::parse(bytes, budget) else { return Objects::WithArrays };
     let elements = pickle.tuple(pickle.state(pickle.root)).and_then(<[_]>::last);
-    elements.and_then(|&elements| pickle.sequence(elements)) == Some(&[Value::None])
+    if elements.and_then(|&elements| pickle.sequence(elements)) == Some(&[Value::None]) {
+        return Objects::None;
+    }
+    let may_be_array = |object| pickle.check_charges().is_err() || is_array(&pickle, object);
+    if pickle.objects().any(may_be_array) { Objects::WithArrays } else { Objects::WithoutArrays }
 }

@@ -1,10 +1,7 @@
 //! The stack machine that a pickle is a program for, in the binary protocols, 1 to 5.
 
-use std::cell::Cell;
-
-use super::{Budget, Items, Name, Object, Origin, Pickle, Spent, Value, op};
+use super::{Items, Name, Object, Origin, Pickle, Value, op};
 use crate::error::{Error, Result, err};
-use crate::limits;
 
 enum Fault {
     /// The bytes ended.
@@ -22,7 +19,8 @@ const STEP_BYTES: usize = 2 * size_of::<Value<'_>>();
 struct Machine<'a> {
     rest: &'a [u8],
     /// The memory that this run has taken.
-    cost: u64,
+    cost: usize,
+    steps: usize,
     stack: Vec<Value<'a>>,
     /// The stack's height at each open `MARK`.
     marks: Vec<usize>,
@@ -30,22 +28,14 @@ struct Machine<'a> {
     pickle: Pickle<'a>,
 }
 
-pub(super) fn run<'a>(
-    bytes: &'a [u8],
-    spent: Spent,
-    budget: &'a Budget,
-) -> Result<Option<Pickle<'a>>> {
-    let (objects, tuple_items, unfolded) = (Vec::new(), Vec::new(), Cell::new(0));
-    let pickle =
-        Pickle { root: Value::None, len: 0, objects, tuple_items, spent, unfolded, budget };
+/// Fills `pickle`, which is empty, from the front of `bytes`.
+pub(super) fn run<'a>(bytes: &'a [u8], pickle: Pickle<'a>) -> Result<Option<Pickle<'a>>> {
     let (stack, marks, memo) = (Vec::new(), Vec::new(), Vec::new());
-    let mut machine = Machine { rest: bytes, cost: 0, stack, marks, memo, pickle };
+    let mut machine = Machine { rest: bytes, cost: 0, steps: 0, stack, marks, memo, pickle };
     let result = machine.run();
     let len = bytes.len() - machine.rest.len();
     match result {
-        Ok(root) => {
-            budget.spend(machine.cost).map(|()| Some(Pickle { root, len, ..machine.pickle }))
-        }
+        Ok(root) => machine.pay().map(|()| Some(Pickle { root, len, ..machine.pickle })),
         // This run is not charged, since the caller may try again with more of the file.
         Err(Fault::Short) => Ok(None),
         Err(Fault::Bad(error)) => Err(error.context(format_args!("near byte {len}"))),
@@ -54,19 +44,24 @@ pub(super) fn run<'a>(
 
 impl<'a> Machine<'a> {
     fn run(&mut self) -> Result<Value<'a>, Fault> {
-        let affordable = self.pickle.budget.left();
-        while self.pickle.spent.steps < limits::PICKLE_STEPS {
-            self.pickle.spent.steps += 1;
-            self.cost += STEP_BYTES as u64;
-            if self.cost > affordable {
-                self.pickle.budget.spend(self.cost).map_err(Fault::Bad)?;
+        let affordable = self.pickle.affordable();
+        loop {
+            self.steps += 1;
+            self.cost += STEP_BYTES;
+            if self.cost as u64 > affordable {
+                self.pay().map_err(Fault::Bad)?;
             }
             match self.array()? {
                 [op::STOP] => return self.pop(),
                 [code] => self.step(code)?,
             }
         }
-        Err(Fault::Bad(err!(Limit, "the pickle has more than {} opcodes", limits::PICKLE_STEPS)))
+    }
+
+    /// Counts this run's memory against the limits.
+    fn pay(&self) -> Result<()> {
+        self.pickle.charge(self.cost);
+        self.pickle.check_charges()
     }
 
     /// Runs the opcodes that make no value, and leaves the others to [`Self::make`].
@@ -114,8 +109,11 @@ impl<'a> Machine<'a> {
                 digits => Value::Int(digits.parse().map_err(|_| bad("a number is not one"))?),
             },
             op::LONG => {
-                let number = self.line()?.trim_end_matches('L').parse();
-                Value::Int(number.map_err(|_| bad("a number is not one of 64 bits"))?)
+                let digits = self.line()?.trim_end_matches('L');
+                if !digits.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit()) {
+                    return Err(bad("a number is not one"));
+                }
+                digits.parse().map_or(Value::Digits(digits), Value::Int)
             }
             op::BINFLOAT => Value::Float(f64::from_be_bytes(self.array()?)),
             op::SHORT_BINUNICODE | op::SHORT_BINSTRING => string(self.counted::<1>()?),
@@ -132,9 +130,9 @@ impl<'a> Machine<'a> {
             op::EMPTY_TUPLE => Value::Tuple(0, 0),
             op::TUPLE1..=op::TUPLE3 => self.tuple(self.last(usize::from(code - op::TUPLE1) + 1)?),
             op::TUPLE | op::FROZENSET => self.mark().map(|from| self.tuple(from))?,
-            op::EMPTY_LIST | op::EMPTY_SET => self.add(Origin::Literal, Items::Seq(Vec::new()))?,
-            op::EMPTY_DICT => self.add(Origin::Literal, Items::Map(Vec::new()))?,
-            _ => self.origin(code).and_then(|origin| self.add(origin, Items::None))?,
+            op::EMPTY_LIST | op::EMPTY_SET => self.add(Origin::Literal, Items::Seq(Vec::new())),
+            op::EMPTY_DICT => self.add(Origin::Literal, Items::Map(Vec::new())),
+            _ => self.origin(code).map(|origin| self.add(origin, Items::None))?,
         })
     }
 
@@ -161,6 +159,11 @@ impl<'a> Machine<'a> {
                 let class = self.mark()?;
                 let arguments = self.tuple((class + 1).min(self.stack.len()));
                 Origin::Call(self.pop()?, arguments)
+            }
+            // The first opcode that only protocol 0 has is one of these: a dict, a list or a memo.
+            b'd' | b'l' | b'p' if self.steps <= 3 => {
+                let advice = "save it again with `pickle_protocol=2`";
+                return Err(Fault::Bad(err!(Format, "pickle protocol 0 cannot be read; {advice}")));
             }
             _ => {
                 return Err(bad(&format!(
@@ -214,7 +217,7 @@ impl<'a> Machine<'a> {
 
     fn put(&mut self, index: usize) -> Result<(), Fault> {
         // Picklers count their slots upwards, so a far one only asks for memory.
-        if index > self.pickle.spent.steps + usize::from(u8::MAX) {
+        if index > self.steps + usize::from(u8::MAX) {
             return Err(bad("it skips ahead in its memo"));
         }
         if index >= self.memo.len() {
@@ -235,14 +238,10 @@ impl<'a> Machine<'a> {
         Value::Tuple(start, items.len())
     }
 
-    fn add(&mut self, origin: Origin<'a>, items: Items<'a>) -> Result<Value<'a>, Fault> {
-        if let limit @ limits::PICKLE_OBJECTS = self.pickle.spent.objects {
-            return Err(Fault::Bad(err!(Limit, "the pickle has more than {limit} objects")));
-        }
-        self.pickle.spent.objects += 1;
-        self.cost += size_of::<Object<'_>>() as u64;
+    fn add(&mut self, origin: Origin<'a>, items: Items<'a>) -> Value<'a> {
+        self.cost += size_of::<Object<'_>>();
         self.pickle.objects.push(Object { origin, state: Value::None, items });
-        Ok(Value::Object(self.pickle.objects.len() - 1))
+        Value::Object(self.pickle.objects.len() - 1)
     }
 
     fn object_below(&self, height: usize) -> Result<usize, Fault> {
@@ -280,11 +279,12 @@ fn long(bytes: &[u8]) -> Value<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::checkpoint::format::Budget;
     use crate::checkpoint::plain::Plain;
 
     #[test]
     fn each_malformed_program_names_its_fault() {
-        let cases: [(&[u8], &str); 14] = [
+        let cases: [(&[u8], &str); 15] = [
             (b".", "stack runs empty"),
             (b"N(\x85.", "stack runs empty"),
             (b"(o.", "stack runs empty"),
@@ -297,6 +297,7 @@ mod tests {
             (b"]NNs.", "as a list and as a dict"),
             (b"NN\x93.", "not a string"),
             (b"Ix\n.", "number"),
+            (b"(dp0\n.", "protocol 0"),
             (b"\x80\x06N.", "protocol 6"),
             (b"N\xff.", "near byte 2: the pickle is damaged: 0xff"),
         ];
@@ -323,7 +324,7 @@ mod tests {
     #[test]
     fn integers_keep_their_sign_at_every_width() {
         let widest = [&b"\x8a\x11"[..], &[0xff; 16], b"\0."].concat();
-        let cases: [(&[u8], Plain); 8] = [
+        let cases: [(&[u8], Plain); 9] = [
             (b"M\xff\xff.", Plain::Int(65535)),
             (b"J\xfe\xff\xff\xff.", Plain::Int(-2)),
             (b"\x8a\0.", Plain::Int(0)),
@@ -331,6 +332,7 @@ mod tests {
             (b"L5000000000L\n.", Plain::Int(5_000_000_000)),
             (b"I-5000000000\n.", Plain::Int(-5_000_000_000)),
             (b"\x8a\x09\0\0\0\0\0\0\0\0\xff.", Plain::Int(-(1 << 64))),
+            (b"L-18446744073709551616L\n.", Plain::Int(-(1 << 64))),
             (&widest, Plain::Huge(u128::MAX)),
         ];
         for (bytes, expected) in cases {

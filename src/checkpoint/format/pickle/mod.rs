@@ -23,16 +23,10 @@ pub(super) struct Pickle<'a> {
     pub len: usize,
     objects: Vec<Object<'a>>,
     tuple_items: Vec<Value<'a>>,
-    spent: Spent,
+    /// The bytes that this pickle and those before it in the file have taken, and their limit.
     unfolded: Cell<u64>,
+    limit: u64,
     budget: &'a Budget,
-}
-
-/// What a file's pickles have used of the limits so far.
-#[derive(Clone, Copy, Default)]
-struct Spent {
-    steps: usize,
-    objects: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,6 +36,8 @@ pub(super) enum Value<'a> {
     Int(i64),
     /// An integer of more than eight bytes, in little-endian two's complement.
     Long(&'a [u8]),
+    /// The same in decimal digits, as protocol 1 writes it.
+    Digits(&'a str),
     Float(f64),
     Str(&'a str),
     Bytes(&'a [u8]),
@@ -80,12 +76,68 @@ enum Items<'a> {
 impl<'a> Pickle<'a> {
     /// Parses the pickle at the front of `bytes`. Gives `None` if they end before it does.
     pub fn parse(bytes: &'a [u8], budget: &'a Budget) -> Result<Option<Self>> {
-        machine::run(bytes, Spent::default(), budget)
+        Self::parse_inflated(bytes, bytes.len() as u64, budget)
+    }
+
+    /// The same for `bytes` that take up `stored` bytes of their file.
+    pub fn parse_inflated(
+        bytes: &'a [u8],
+        stored: u64,
+        budget: &'a Budget,
+    ) -> Result<Option<Self>> {
+        machine::run(bytes, Self::empty(0, budget.raised(limits::UNFOLDING.at(stored)), budget))
     }
 
     /// Parses the next pickle of the same file, within what this one left of the limits.
     pub fn parse_next(&self, bytes: &'a [u8]) -> Result<Option<Self>> {
-        machine::run(bytes, self.spent, self.budget)
+        machine::run(bytes, Self::empty(self.unfolded.get(), self.limit, self.budget))
+    }
+
+    fn empty(unfolded: u64, limit: u64, budget: &'a Budget) -> Self {
+        let (objects, tuple_items, unfolded) = (Vec::new(), Vec::new(), Cell::new(unfolded));
+        Self { root: Value::None, len: 0, objects, tuple_items, unfolded, limit, budget }
+    }
+
+    /// How many more bytes may be [charged](Self::charge).
+    fn affordable(&self) -> u64 {
+        self.limit.saturating_sub(self.unfolded.get()).min(self.budget.left())
+    }
+
+    /// How many numbers [`node`](Self::node) can give.
+    pub fn nodes(&self) -> usize {
+        self.objects.len() + self.tuple_items.len()
+    }
+
+    /// A number of its own for each value that can hold others.
+    pub fn node(&self, value: Value<'a>) -> Option<usize> {
+        match value {
+            Value::Object(index) => Some(index),
+            Value::Tuple(start, end) if start < end => Some(self.objects.len() + start),
+            _ => None,
+        }
+    }
+
+    /// What `value` is made from, other than its items and its state: a callable and its arguments.
+    pub fn makers(&self, value: Value<'a>) -> [Value<'a>; 2] {
+        match self.object(value).map(|object| object.origin) {
+            Some(Origin::Call(callable, arguments)) => [callable, arguments],
+            Some(Origin::Persistent(id)) => [id, Value::None],
+            _ => [Value::None; 2],
+        }
+    }
+
+    /// Every value that `value` refers to, whatever its type.
+    pub fn parts(&self, value: Value<'a>) -> impl Iterator<Item = Value<'a>> {
+        let items = match self.object(value).map(|object| &object.items) {
+            Some(Items::Seq(items) | Items::Map(items)) => items,
+            _ => self.tuple(value).unwrap_or_default(),
+        };
+        items.iter().copied().chain(self.makers(value)).chain([self.state(value)])
+    }
+
+    fn object(&self, value: Value<'a>) -> Option<&Object<'a>> {
+        let Value::Object(index) = value else { return None };
+        self.objects.get(index)
     }
 
     /// Counts bytes that a reader made or looked through. A pickle can refer to one object many
@@ -97,8 +149,9 @@ impl<'a> Pickle<'a> {
 
     /// Fails once too much has been [charged](Self::charge).
     pub fn check_charges(&self) -> Result<()> {
-        if self.unfolded.get() > limits::PICKLE_UNFOLDED {
-            bail!(Limit, "the pickle unfolds past the limit of {}", Bytes(limits::PICKLE_UNFOLDED));
+        if self.unfolded.get() > self.limit {
+            let (limit, advice) = (Bytes(self.limit), limits::HOW_TO_RAISE);
+            bail!(Limit, "the pickle unfolds past the limit of {limit}; {advice}");
         }
         self.budget.check()
     }

@@ -24,19 +24,24 @@ macro_rules! builtin {
 }
 
 impl<'a> Pickle<'a> {
-    fn object(&self, value: Value<'a>) -> Option<&Object<'a>> {
-        let Value::Object(index) = value else { return None };
-        self.objects.get(index)
-    }
-
     pub fn tuple(&self, value: Value<'a>) -> Option<&[Value<'a>]> {
         let Value::Tuple(start, end) = value else { return None };
         self.tuple_items.get(start..end)
     }
 
     pub fn global(&self, value: Value<'a>) -> Option<Name<'a>> {
-        let Origin::Global(name) = self.object(value)?.origin else { return None };
-        Some(name)
+        let named = |value| match self.object(value)?.origin {
+            Origin::Global(name) => Some(name),
+            _ => None,
+        };
+        let Origin::Call(callable, arguments) = self.object(value)?.origin else {
+            return named(value);
+        };
+        // dill refers to a built-in type through a call.
+        match (named(callable)?, self.tuple(arguments)?) {
+            (Name("dill._dill", "_load_type"), &[Value::Str(name)]) => Some(Name("builtins", name)),
+            _ => None,
+        }
     }
 
     /// What is called to make `value`, and with which arguments.
@@ -126,6 +131,10 @@ impl<'a> Pickle<'a> {
                 Some((&low, [0])) => u128::from_le_bytes(low).into(),
                 _ => Plain::Int(i128::from_le_bytes(sign_extended(bytes)?)),
             },
+            Value::Digits(digits) => {
+                self.charge(digits.len());
+                digits.parse().map(Plain::Int).or_else(|_| digits.parse().map(Plain::Huge)).ok()?
+            }
             Value::Float(number) => Plain::F64(number),
             Value::Str(text) => {
                 self.charge(text.len());
@@ -149,7 +158,7 @@ impl<'a> Pickle<'a> {
         match (value, self.global(value)) {
             (_, Some(Name("torch", name))) if is_dtype(name) => "torch.dtype".into(),
             (_, Some(name)) => format!("reference to {name}"),
-            (Value::Long(_), _) => "int of more than 128 bits".into(),
+            (Value::Long(_) | Value::Digits(_), _) => "int of more than 128 bits".into(),
             _ if self.persistent_id(value).is_some() => "torch.Storage".into(),
             _ => "object".into(),
         }

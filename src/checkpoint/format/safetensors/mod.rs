@@ -83,7 +83,7 @@ mod tests {
     fn open(fields: &[&str], data: usize) -> Result<Catalog> {
         let header = format!("{{{}}}", fields.join(",")).replace('\'', "\"");
         let len = (header.len() as u64).to_le_bytes();
-        open_bytes(Arc::new([&len, header.as_bytes(), &vec![0; data]].concat()))
+        open_bytes(Arc::new([&len, header.as_bytes(), &vec![0; data]].concat()), None)
     }
 
     fn tensor(key: &str, dtype: &str, shape: &str, start: u64, end: u64) -> String {
@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn a_header_length_is_checked_before_it_is_allocated() {
-        let open = |len: u64| open_bytes(Arc::new([&len.to_le_bytes()[..], b"{}"].concat()));
+        let open = |len: u64| open_bytes(Arc::new([&len.to_le_bytes()[..], b"{}"].concat()), None);
         assert_eq!(open(u64::MAX).unwrap_err().kind(), Limit);
         assert!(open(99_999_999).unwrap_err().to_string().contains("truncated"));
     }

@@ -1,11 +1,13 @@
 //! Giving each tensor and value in a pickle the dotted key of its place.
 
-use std::collections::{HashMap, HashSet};
-use std::fmt::Write;
+use std::collections::HashMap;
 use std::mem;
 
 use super::Storages;
-use super::tensor::{self, Tensor};
+use super::hidden::{Hidden, Place};
+use super::key::spell;
+use super::module::{self, Module};
+use super::tensor::{self, Storage, Tensor};
 use crate::checkpoint::catalog::{Catalog, Entry, Skipped, View};
 use crate::checkpoint::format::pickle::{Pickle, Value};
 use crate::checkpoint::format::{Format, numpy, records};
@@ -20,9 +22,11 @@ pub(super) fn catalog(
 ) -> Result<Catalog> {
     let mut walk = Walk {
         pickle,
-        storages,
+        storages: &storages,
+        hidden: Hidden::new(pickle, &storages),
         catalog: Catalog::new(format),
         key: String::new(),
+        key_parts: 0,
         open: Vec::new(),
         holders: HashMap::new(),
         plain_only: false,
@@ -30,15 +34,19 @@ pub(super) fn catalog(
     if let Some(value) = walk.visit(pickle.root)? {
         walk.list_value(value)?;
     }
+    let Walk { hidden, mut catalog, .. } = walk;
+    hidden.report(&mut catalog.skipped)?;
     pickle.check_charges()?;
-    Ok(Catalog { blobs: walk.storages.blobs, ..walk.catalog })
+    Ok(Catalog { blobs: storages.blobs, ..catalog })
 }
 
 struct Walk<'p, 'a> {
     pickle: &'p Pickle<'a>,
-    storages: Storages<'p>,
+    storages: &'p Storages<'p>,
+    hidden: Hidden<'p, 'a>,
     catalog: Catalog,
     key: String,
+    key_parts: usize,
     /// The containers around the current place.
     open: Vec<Value<'a>>,
     /// The first entry with each view.
@@ -55,12 +63,15 @@ impl<'a> Walk<'_, 'a> {
     fn visit(&mut self, value: Value<'a>) -> Result<Option<Plain>> {
         let pickle = self.pickle;
         self.charge(2 * size_of::<Plain>())?;
+        if !self.plain_only {
+            self.hidden.walked(value);
+        }
         if let Some(plain) = pickle.scalar(value).or_else(|| numpy::unpickle(pickle, value)) {
             return Ok(Some(plain));
         }
-        match tensor::recognise(pickle, &self.storages, value).map_err(|e| e.at(&self.key))? {
-            Some(Tensor::Dense(view)) => self.list_tensor(view)?,
-            Some(Tensor::Unreadable(kind)) => self.list_skipped(kind, true)?,
+        match tensor::recognise(pickle, self.storages, value).map_err(|e| e.at(&self.key))? {
+            Some(Tensor::Dense(view, storage)) => self.list_tensor(value, view, storage)?,
+            Some(Tensor::Unreadable(kind)) => self.list_data(value, kind, true)?,
             None if self.open.contains(&value) => {
                 self.list_skipped("circular reference".into(), false)?
             }
@@ -80,6 +91,7 @@ impl<'a> Walk<'_, 'a> {
     fn visit_inside(&mut self, value: Value<'a>) -> Result<Option<Plain>> {
         let pickle = self.pickle;
         if let Some(items) = pickle.sequence(value) {
+            self.pass_extras(value);
             let children = (0..).map(Plain::Int).zip(items.iter().copied());
             let items = self.visit_children(children, true)?;
             let mut items = items.map(|items| Vec::from_iter(items.into_iter().map(|(_, v)| v)));
@@ -87,22 +99,56 @@ impl<'a> Walk<'_, 'a> {
             return Ok(items.map(Plain::Seq));
         }
         if let Some(pairs) = pickle.pairs(value) {
+            self.pass_extras(value);
             let children = self.with_keys(&pairs)?;
             // The outermost dict is always taken apart: its keys are the file's.
             let may_stay_whole = children.len() == pairs.len() && self.open.len() > 1;
             return Ok(self.visit_children(children, may_stay_whole)?.map(Plain::Map));
         }
-        if !self.plain_only {
-            let attributes = pickle.pairs(pickle.state(value)).unwrap_or_default();
-            match module_items(pickle, &attributes) {
-                Some(pairs) => {
-                    let children = self.with_keys(&pairs)?;
-                    self.visit_children(children, false)?;
-                }
-                None => self.pass_over(value, &attributes)?,
-            }
+        if self.plain_only {
+            return Ok(None);
+        }
+        if numpy::is_array(pickle, value) || Storage::parse(pickle, value).is_some() {
+            return self.list_data(value, pickle.type_name(value), true).map(|()| None);
+        }
+        self.pass(Place::Inside(value), pickle.makers(value));
+        let attributes = pickle.pairs(pickle.state(value)).unwrap_or_else(|| {
+            self.pass(Place::Inside(value), [pickle.state(value)]);
+            Default::default()
+        });
+        match Module::recognise(pickle, value, &attributes) {
+            Some(module) => self.visit_module(value, &module, &attributes)?,
+            None => self.pass_over(value, &attributes)?,
         }
         Ok(None)
+    }
+
+    /// Lists a whole `nn.Module` as its `state_dict()` would.
+    fn visit_module(
+        &mut self,
+        value: Value<'a>,
+        module: &Module<'a>,
+        attributes: &[[Value<'a>; 2]],
+    ) -> Result<()> {
+        let mut children = self.with_keys(&module.saved)?;
+        let is_unnamed =
+            |(name, _): &Child<'_>| matches!(name, Plain::Str(it) if it == module::UNNAMED);
+        if let Some((_, wrapped)) = children.iter().position(is_unnamed).map(|n| children.remove(n))
+            && let Some(plain) = self.visit(wrapped)?
+        {
+            self.list_value(plain)?;
+        }
+        self.visit_children(children, false)?;
+        for (name, buffer) in self.with_keys(&module.unsaved)? {
+            // The module itself says that this is no part of its state, so nothing is lost.
+            self.under(&name, |walk| {
+                walk.list_data(buffer, "non-persistent buffer".into(), false)
+            })?;
+        }
+        for &[name, attribute] in attributes {
+            self.pass_attribute(Place::BesideStateOf(value), name, attribute);
+        }
+        Ok(())
     }
 
     /// Returns the children if all are plain and `whole` allows it. Otherwise lists them.
@@ -134,7 +180,13 @@ impl<'a> Walk<'_, 'a> {
         for &[key, value] in pairs {
             match self.as_plain(key)? {
                 Some(name) => children.push((name, value)),
-                None => self.list_skipped("dict item with an object for its key".into(), false)?,
+                None => {
+                    let name = Plain::Str(format!("<{}>", self.pickle.type_name(key)));
+                    self.under(&name, |walk| {
+                        walk.pass(Place::UnderKey(key), [key, value]);
+                        walk.list_skipped("dict item with an object for its key".into(), false)
+                    })?;
+                }
             }
         }
         Ok(children)
@@ -145,9 +197,38 @@ impl<'a> Walk<'_, 'a> {
         self.list_skipped(self.pickle.type_name(value), false)?;
         let mut plain = Vec::new();
         for &[name, attribute] in attributes {
-            plain.extend(self.as_plain(name)?.zip(self.as_plain(attribute)?));
+            match self.as_plain(name)?.zip(self.as_plain(attribute)?) {
+                Some(pair) => plain.push(pair),
+                None => self.pass_attribute(Place::Inside(value), name, attribute),
+            }
         }
         if plain.is_empty() { Ok(()) } else { self.list_value(Plain::Map(plain)) }
+    }
+
+    /// Leaves `values` at the current key to be searched for data that has no other.
+    fn pass(&mut self, place: Place<'a>, values: impl IntoIterator<Item = Value<'a>>) {
+        if !self.plain_only {
+            values.into_iter().for_each(|value| self.hidden.passed(&self.key, place, value));
+        }
+    }
+
+    fn pass_attribute(&mut self, place: Place<'a>, name: Value<'a>, attribute: Value<'a>) {
+        match self.pickle.check_charges().ok().and_then(|()| self.pickle.scalar(name)) {
+            Some(name) => self.under(&name, |walk| walk.pass(place, [attribute])),
+            None => self.pass(place, [name, attribute]),
+        }
+    }
+
+    /// A subclass of a container or of a tensor can have arguments and attributes too.
+    fn pass_extras(&mut self, value: Value<'a>) {
+        let [callable, arguments] = self.pickle.makers(value);
+        let parts = [callable, arguments, self.pickle.state(value)];
+        if parts != [Value::None; 3] {
+            // Under a key of their own, so that the user can leave them out and keep the rest.
+            self.under(&Plain::Str("__dict__".into()), |walk| {
+                walk.pass(Place::Inside(value), parts)
+            });
+        }
     }
 
     fn as_plain(&mut self, value: Value<'a>) -> Result<Option<Plain>> {
@@ -160,20 +241,29 @@ impl<'a> Walk<'_, 'a> {
     /// Runs `step` with `name` added to the key.
     fn under<T>(&mut self, name: &Plain, step: impl FnOnce(&mut Self) -> T) -> T {
         let len = self.key.len();
-        if self.open.len() > 1 {
+        if self.key_parts > 0 {
             self.key.push('.');
         }
         spell(name, &mut self.key);
+        self.key_parts += 1;
         let result = step(self);
+        self.key_parts -= 1;
         self.key.truncate(len);
         result
     }
 
-    fn list_tensor(&mut self, view: View) -> Result<()> {
+    fn list_tensor(&mut self, value: Value<'a>, view: View, storage: Value<'a>) -> Result<()> {
         if let Some(key) = self.key_to_list(size_of::<Entry>() + size_of::<View>())? {
             let here = self.catalog.entries.len();
             let holder = *self.holders.entry(view.clone()).or_insert(here);
             let alias_of = (holder != here).then_some(holder);
+            self.hidden.walked(storage);
+            if alias_of.is_none() {
+                self.hidden.keyed(&view);
+            }
+            if tensor::is_wrapped(self.pickle, value) {
+                self.pass_extras(value);
+            }
             self.catalog.entries.push(Entry { key, view: view.simplified(), alias_of });
         }
         Ok(())
@@ -184,6 +274,14 @@ impl<'a> Walk<'_, 'a> {
             records::push_value(&mut self.catalog, key, value);
         }
         Ok(())
+    }
+
+    /// Lists `value` as skipped, which accounts for all the data in it.
+    fn list_data(&mut self, value: Value<'a>, kind: String, is_tensor: bool) -> Result<()> {
+        if !self.plain_only {
+            self.hidden.listed(value);
+        }
+        self.list_skipped(kind, is_tensor)
     }
 
     fn list_skipped(&mut self, kind: String, is_tensor: bool) -> Result<()> {
@@ -203,52 +301,4 @@ impl<'a> Walk<'_, 'a> {
         self.pickle.charge(bytes);
         self.pickle.check_charges()
     }
-}
-
-/// If these are the attributes of a whole `nn.Module`, what its `state_dict()` would walk.
-fn module_items<'a>(
-    pickle: &Pickle<'a>,
-    attributes: &[[Value<'a>; 2]],
-) -> Option<Vec<[Value<'a>; 2]>> {
-    let attribute =
-        |name| attributes.iter().find(|[key, _]| *key == Value::Str(name)).map(|&[_, value]| value);
-    // Past the limit no more names are hashed, and the walk goes on to fail.
-    let text = |value| {
-        let Value::Str(text) = value else { return None };
-        pickle.charge(text.len());
-        pickle.check_charges().is_ok().then_some(text)
-    };
-    let mut items = Vec::new();
-    for group in ["_parameters", "_buffers", "_modules"] {
-        items.extend_from_slice(&pickle.pairs(attribute(group)?)?);
-    }
-    let unsaved = attribute("_non_persistent_buffers_set").and_then(|set| pickle.sequence(set));
-    let unsaved = unsaved.unwrap_or_default();
-    pickle.charge(size_of_val(unsaved));
-    let unsaved: HashSet<_> = unsaved.iter().filter_map(|&name| text(name)).collect();
-    items.retain(|&[name, item]| {
-        item != Value::None && text(name).is_none_or(|name| !unsaved.contains(name))
-    });
-    Some(items)
-}
-
-/// Writes a dict's key much as Python's `str` would.
-fn spell(name: &Plain, key: &mut String) {
-    // Writing to a string cannot fail.
-    _ = match name {
-        Plain::Str(text) => key.write_str(text),
-        Plain::Bytes(bytes) => key.write_str(&String::from_utf8_lossy(bytes)),
-        Plain::Int(number) => write!(key, "{number}"),
-        Plain::Bool(flag) => key.write_str(if *flag { "True" } else { "False" }),
-        Plain::Null => key.write_str("None"),
-        Plain::Seq(items) => {
-            key.push('(');
-            for (index, item) in items.iter().enumerate() {
-                key.push_str(if index == 0 { "" } else { ", " });
-                spell(item, key);
-            }
-            key.write_str(")")
-        }
-        other => key.write_str(&other.to_text()),
-    };
 }

@@ -1,6 +1,9 @@
 //! `torch.save` files: a pickle that describes the tensors, and the storages that they view.
 
 mod flatten;
+mod hidden;
+mod key;
+mod module;
 mod tensor;
 
 use std::collections::{BTreeMap, HashMap};
@@ -9,8 +12,8 @@ use self::tensor::Storage;
 pub(crate) use self::tensor::storage_class;
 use super::pickle::{Pickle, Value};
 use super::zip::{Front, Member};
-use super::{Budget, Format};
-use crate::checkpoint::catalog::{Blob, Catalog};
+use super::{Budget, Format, sniff};
+use crate::checkpoint::catalog::{Blob, Catalog, Skipped};
 use crate::checkpoint::input::Input;
 use crate::error::{Quoted, Result, bail, err};
 use crate::limits;
@@ -34,9 +37,26 @@ impl<'a> Storages<'a> {
 }
 
 /// The folder that holds the pickle, if this archive is PyTorch's.
-pub(super) fn root(members: &[Member]) -> Option<&str> {
+pub(super) fn root(members: &[Member]) -> Result<Option<&str>> {
+    if members.iter().any(|member| member.name.ends_with("/.data/extern_modules")) {
+        bail!(
+            Format,
+            "this is a `torch.package` archive, which holds a program; load it in Python with \
+             `torch.package.PackageImporter`, and save the model's `state_dict()`"
+        );
+    }
     let roots = members.iter().filter_map(|member| member.name.strip_suffix("data.pkl"));
-    roots.filter(|root| root.is_empty() || root.ends_with('/')).min_by_key(|root| root.len())
+    let mut roots = roots.filter(|root| root.is_empty() || root.ends_with('/'));
+    match (roots.next(), roots.next()) {
+        (Some(first), Some(second)) => bail!(
+            Format,
+            "this zip archive holds several PyTorch checkpoints, such as {} and {}; zip each \
+             folder on its own",
+            Quoted(first),
+            Quoted(second)
+        ),
+        (only, _) => Ok(only),
+    }
 }
 
 /// Reads the zip format, whose storages are the files in `data/` under `root`.
@@ -47,14 +67,15 @@ pub(super) fn read_zip(
     budget: &Budget,
 ) -> Result<Catalog> {
     let mut storages = Storages::default();
-    let (mut program, mut records) = (Vec::new(), BTreeMap::new());
-    for Member { name, blob } in members {
-        // PyTorch can be told to write no checksums, and does not verify them itself.
-        let blob = Blob { crc: None, ..*blob };
+    let (mut program, mut stored_len) = (Vec::new(), 0);
+    let (mut records, mut nested) = (BTreeMap::new(), Vec::new());
+    for member @ Member { name, blob } in members {
+        // PyTorch can be told to compute no checksums, and then writes 0 for each.
+        let blob = Blob { crc: blob.crc.filter(|&crc| crc != 0), ..*blob };
         let content =
             || Front::new(input, &blob, budget).into_all().map_err(|error| error.at(name));
         match name.strip_prefix(root) {
-            Some("data.pkl") => program = content()?,
+            Some("data.pkl") => (program, stored_len) = (content()?, blob.end() - blob.start),
             Some("byteorder") => storages.big_endian = is_big_endian(&content()?)?,
             Some(RECORDS_MEMBER) => {
                 let damaged = |error| err!(Format, "{} is damaged: {error}", Quoted(name));
@@ -67,15 +88,17 @@ pub(super) fn read_zip(
                 "this is a TorchScript archive, which holds a program; convert it in Python with \
                  `torch.save(torch.jit.load(path).state_dict(), new_path)`"
             ),
-            name => {
-                if let Some(key) = name.and_then(|name| name.strip_prefix("data/")) {
-                    storages.insert(key, blob);
-                }
-            }
+            name => match name.and_then(|name| name.strip_prefix("data/")) {
+                // Some zip tools add hidden files, such as `.DS_Store`, to each folder.
+                Some(key) if !key.starts_with('.') => storages.insert(key, blob),
+                _ => nested.extend(member.as_nested_checkpoint()),
+            },
         }
     }
-    let mut catalog = flatten::catalog(Format::Torch, &parse_whole(&program, budget)?, storages)?;
+    let pickle = parse_whole(&program, stored_len, budget)?;
+    let mut catalog = flatten::catalog(Format::Torch, &pickle, storages)?;
     catalog.metadata.append(&mut records);
+    catalog.skipped.append(&mut nested);
     Ok(catalog)
 }
 
@@ -84,15 +107,17 @@ pub(crate) fn check_limits(program: &[u8]) -> Result<()> {
     let budget = Budget::default();
     budget.add_file(program.len() as u64);
     budget.spend(program.len() as u64)?;
-    let (pickle, mut storages) = (parse_whole(program, &budget)?, Storages::default());
+    let pickle = parse_whole(program, program.len() as u64, &budget)?;
+    let mut storages = Storages::default();
     for storage in pickle.objects().filter_map(|object| Storage::parse(&pickle, object)) {
         storages.insert(storage.key, Blob::stored(0, 0));
     }
     flatten::catalog(Format::Torch, &pickle, storages).map(drop)
 }
 
-fn parse_whole<'a>(program: &'a [u8], budget: &'a Budget) -> Result<Pickle<'a>> {
-    Pickle::parse(program, budget)?.ok_or_else(|| err!(Format, "the pickle is truncated"))
+fn parse_whole<'a>(program: &'a [u8], stored_len: u64, budget: &'a Budget) -> Result<Pickle<'a>> {
+    Pickle::parse_inflated(program, stored_len, budget)?
+        .ok_or_else(|| err!(Format, "the pickle is truncated"))
 }
 
 fn is_big_endian(record: &[u8]) -> Result<bool> {
@@ -105,16 +130,20 @@ fn is_big_endian(record: &[u8]) -> Result<bool> {
 /// Reads the format from before PyTorch 1.6: five pickles, and then the storages.
 pub(super) fn read_legacy(input: &Input, budget: &Budget) -> Result<Catalog> {
     // Only parsing tells where a pickle ends, so try ever longer fronts of the file.
-    let mut len = 256 << 10;
+    let (mut len, limit) = (256 << 10, budget.raised(limits::PICKLE_BYTES));
     loop {
         if let Some(catalog) = read_legacy_front(input, &input.read_up_to(0, len)?, budget)? {
             return Ok(catalog);
         } else if len >= input.len() {
             bail!(Format, "the file is truncated: it ends inside its pickle");
-        } else if len == limits::HEADER_BYTES {
-            bail!(Limit, "the pickle is longer than the limit of {len} bytes");
+        } else if len == limit {
+            bail!(
+                Limit,
+                "the pickle is longer than the limit of {len} bytes; {}",
+                limits::HOW_TO_RAISE
+            );
         }
-        len = (len * 8).min(limits::HEADER_BYTES);
+        len = len.saturating_mul(8).min(limit);
     }
 }
 
@@ -134,7 +163,12 @@ fn read_legacy_front(input: &Input, front: &[u8], budget: &Budget) -> Result<Opt
         bail!(Format, "this version of PyTorch's legacy format is unknown");
     }
     let storages = legacy_storages(input, start as u64, content, keys)?;
-    flatten::catalog(Format::TorchLegacy, content, storages).map(Some)
+    let end = storages.blobs.last().map_or(start as u64, Blob::end);
+    let mut catalog = flatten::catalog(Format::TorchLegacy, content, storages)?;
+    if sniff::is_torch_legacy(&input.read_up_to(end, 32)?) {
+        catalog.skipped.push(Skipped::appended("PyTorch checkpoint"));
+    }
+    Ok(Some(catalog))
 }
 
 /// Each storage is a count of elements and then the elements, little endian on every machine.

@@ -73,9 +73,9 @@ impl<'a> Storage<'a> {
     }
 }
 
-pub(super) enum Tensor {
-    /// Its strides are as the file has them.
-    Dense(View),
+pub(super) enum Tensor<'a> {
+    /// Its view, with the strides as the file has them, and its reference to the storage.
+    Dense(View, Value<'a>),
     /// What kind of tensor it is.
     Unreadable(String),
 }
@@ -85,7 +85,7 @@ pub(super) fn recognise<'a>(
     pickle: &Pickle<'a>,
     storages: &Storages<'_>,
     value: Value<'a>,
-) -> Result<Option<Tensor>> {
+) -> Result<Option<Tensor<'a>>> {
     let Some((Name("torch._utils", function), arguments)) = unwrapped_call(pickle, value) else {
         return Ok(None);
     };
@@ -105,6 +105,13 @@ pub(super) fn recognise<'a>(
         _ => return Ok(None),
     };
     Ok(Some(Tensor::Unreadable(format!("{kind} tensor"))))
+}
+
+/// Whether the tensor `value` is a parameter or a subclass, which can have attributes.
+pub(super) fn is_wrapped<'a>(pickle: &Pickle<'a>, value: Value<'a>) -> bool {
+    pickle
+        .call(value)
+        .is_some_and(|(Name(_, function), _)| !function.starts_with("_rebuild_tensor"))
 }
 
 /// Looks through parameters and subclasses, which add nothing to the data.
@@ -145,14 +152,14 @@ fn dense<'a>(
     storages: &Storages<'_>,
     arguments: &[Value<'a>],
     names_dtype: bool,
-) -> Result<Tensor> {
+) -> Result<Tensor<'a>> {
     let damaged = |what| err!(Format, "the tensor's {what} is damaged");
-    let &[storage, offset, shape, strides, ref rest @ ..] = arguments else {
+    let &[reference, offset, shape, strides, ref rest @ ..] = arguments else {
         return Err(damaged("description"));
     };
     // After `requires_grad` and the hooks.
     let mut rest = rest.iter().copied().skip(2);
-    let storage = Storage::parse(pickle, storage).ok_or_else(|| damaged("storage"))?;
+    let storage = Storage::parse(pickle, reference).ok_or_else(|| damaged("storage"))?;
 
     let (dtype, name) = if names_dtype {
         let name = rest.next().and_then(|dtype| pickle.global(dtype));
@@ -173,14 +180,15 @@ fn dense<'a>(
     let Some(&blob) = storages.by_key.get(storage.key) else {
         bail!(Format, "the file lacks the tensor's storage {}", Quoted(storage.key));
     };
-    Ok(Tensor::Dense(View {
+    let view = View {
         blob,
         offset: offset.saturating_add(storage.first).saturating_mul(dtype.size() as u64),
         dtype,
         shape,
         strides: Some(strides.ok_or_else(|| damaged("list of strides"))?.into()),
         big_endian: storages.big_endian,
-    }))
+    };
+    Ok(Tensor::Dense(view, reference))
 }
 
 fn axes<'a>(pickle: &Pickle<'a>, value: Value<'a>) -> Option<Shape> {
