@@ -2,7 +2,7 @@ use paramtree::ndarray::Array2;
 use paramtree::{AnyTensor, StateDict};
 use serde_json::{Value, json};
 
-use crate::common::{Desk, transformer, vector, zeros};
+use crate::common::{Desk, data, transformer, vector, zeros};
 
 fn diff(a: AnyTensor, b: AnyTensor, options: &[&str]) -> (i32, Value) {
     let desk = Desk::new();
@@ -127,10 +127,25 @@ fn what_cannot_be_read_is_never_called_equal() {
 
     assert!(desk.trouble(&["diff", "a", "b"]).contains("`net.z`, a C64 tensor"));
     assert!(desk.trouble(&["diff", "a", "b", "--select", "net"]).contains("`z`"));
-    let (status, report) = desk.json(&["diff", "real", "a"]);
-    assert_eq!((status, &report["only_in_b"]), (1, &json!(["net.z"])));
+    assert!(desk.trouble(&["diff", "real", "a"]).contains("a: 1 key cannot be read"));
     let ran = desk.run(&["diff", "a", "b", "--ignore", "*.z"]);
     assert_eq!((ran.status, &*ran.out, &*ran.err), (0, "equal: 1 tensor\n", ""));
+}
+
+#[test]
+fn data_inside_objects_is_trouble_until_it_is_left_out() {
+    let (desk, file) = (Desk::new(), data("../reported/pt-whole-quantised.pt"));
+    assert!(desk.trouble(&["diff", &file, &file]).contains("quantized tensor"));
+    let options = ["diff", &file, &file, "--ignore", "*._packed_params"];
+    assert_eq!(desk.ok(&options), "equal: 2 tensors\n");
+}
+
+#[test]
+fn the_limit_counts_all_tensors_and_can_be_raised() {
+    let desk = Desk::new();
+    desk.save("a", &transformer());
+    assert!(desk.trouble(&["diff", "a", "a", "--limit", "8KiB"]).contains("--limit"));
+    desk.ok(&["diff", "a", "a", "--limit", "20KiB"]);
 }
 
 #[test]

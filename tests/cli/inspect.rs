@@ -83,3 +83,22 @@ fn stats_hold_at_the_ends_of_the_floats() {
     assert_eq!(means, [0.0, f64::MAX, 0.0, 0.0]);
     assert!(desk.ok(&["inspect", "m.pt", "--stats"]).contains("-1.80e308  1.80e308"));
 }
+
+#[test]
+fn unreadable_data_is_named_and_stops_only_what_needs_it() {
+    let (desk, file) = (Desk::new(), data("../reported/pt-object-holds-module.pt"));
+    let cause = "tensor inside types.SimpleNamespace";
+    assert!(desk.ok(&["inspect", &file]).contains(&format!("unreadable: ema.module, a {cause}")));
+    assert_eq!(desk.json(&["inspect", &file]).1["unreadable"], json!({ "ema.module": cause }));
+
+    assert!(desk.trouble(&["plan", &file, "--budget", "cpu=1GiB"]).contains(cause));
+    desk.ok(&["plan", &file, "--select", "model", "--budget", "cpu=1GiB"]);
+}
+
+#[test]
+fn only_reading_the_data_needs_the_limit() {
+    let desk = Desk::new();
+    desk.save("m.pt", &transformer());
+    desk.ok(&["inspect", "m.pt", "--limit", "8KiB"]);
+    assert!(desk.trouble(&["inspect", "m.pt", "--stats", "--limit", "8KiB"]).contains("--limit"));
+}

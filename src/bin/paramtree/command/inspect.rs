@@ -138,6 +138,7 @@ fn fingerprint(node: &Node<'_>, hasher: &RandomState) -> u64 {
 }
 
 fn measure<'a>(contents: &Contents, outline: &Node<'a>) -> Result<StatsByKey<'a>> {
+    contents.check_limit()?;
     let mut bar = ProgressBar::new("reading", outline.bytes());
     let mut all = HashMap::new();
     for Stored { key, tensor, .. } in
@@ -248,6 +249,8 @@ struct Report<'a> {
     metadata: &'a BTreeMap<String, String>,
     /// The type of each key that cannot be read.
     skipped: &'a BTreeMap<String, String>,
+    /// Those of them that are or hold tensor data.
+    unreadable: &'a BTreeMap<String, String>,
 }
 
 #[derive(Serialize)]
@@ -288,6 +291,7 @@ impl<'a> Report<'a> {
             values: contents.values.iter().map(|(key, value)| (&**key, value)).collect(),
             metadata: contents.checkpoint.metadata(),
             skipped: &contents.skipped,
+            unreadable: &contents.unreadable,
         }
     }
 
@@ -301,11 +305,15 @@ impl<'a> Report<'a> {
         let width = terminal::width();
         let metadata =
             self.metadata.iter().map(|(name, text)| format!("metadata: {name} = {text}"));
-        let skipped = self.skipped.iter().map(|(key, kind)| format!("not read: {key}, a {kind}"));
+        let objects = self.skipped.iter().filter(|(key, _)| !self.unreadable.contains_key(*key));
         let mut notes: String = metadata
-            .chain(skipped)
+            .chain(objects.map(|(key, kind)| format!("not read: {key}, a {kind}")))
             .map(|note| text::cut(&text::escape(&note), width) + "\n")
             .collect();
+        for (key, kind) in self.unreadable {
+            let (key, kind) = (text::key(key), text::key(kind));
+            notes += &text::wrap(&format!("unreadable: {key}, a {kind}"), width, 2);
+        }
 
         // A folded row does not tell which of its layers is at fault.
         let is_faulty = |it: &&TensorReport<'_>| it.stats.is_some_and(|s| s.nan + s.infinite > 0);

@@ -58,6 +58,7 @@ fn budget(text: &str) -> Result<(Device, u64)> {
 impl Plan {
     pub fn run(self) -> Result<()> {
         let contents = Contents::open(&self.file, &self.selection)?;
+        contents.check_readable()?;
         let outline = contents.outline_with(|_, _| false);
         let model = self.model(&outline)?;
 

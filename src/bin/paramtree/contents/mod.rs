@@ -6,10 +6,12 @@ pub mod outline;
 pub mod stats;
 pub mod value;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
-use paramtree::{AnyTensor, Checkpoint, Format, Load, Result, StateDict};
+use paramtree::{
+    AnyTensor, ByteSize, Checkpoint, Error, ErrorKind, Format, Load, Result, StateDict,
+};
 
 use self::numbers::Chunk;
 use self::outline::Node;
@@ -18,7 +20,7 @@ use crate::terminal::text;
 
 pub use self::order::is_embedding;
 
-/// The options that narrow a checkpoint down, in the order in which they apply.
+/// The options that open a checkpoint and narrow it down, the latter in the order of applying.
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Choosing keys")]
 pub struct Selection {
@@ -34,9 +36,19 @@ pub struct Selection {
     /// Leave out the keys that match [repeatable]
     #[arg(long, value_name = "PATTERN")]
     ignore: Vec<String>,
+    /// Let a file that you trust expand to SIZE, such as 20GB
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    limit: Option<ByteSize>,
 }
 
 impl Selection {
+    pub fn open(&self, path: &Path) -> Result<Checkpoint> {
+        match self.limit {
+            Some(limit) => Checkpoint::open_with_limit(path, limit.bytes()),
+            None => Checkpoint::open(path),
+        }
+    }
+
     pub fn apply(&self, from: impl Into<Load>) -> Load {
         let load = self.select.iter().fold(Load::new(from), Load::select);
         let load = self.strip_prefix.iter().fold(load, Load::strip_prefix);
@@ -63,15 +75,21 @@ impl Selection {
         calls.map(|(method, argument)| format!(".{method}({argument:?})")).collect()
     }
 
-    /// The type of each chosen key that cannot be read.
-    fn skipped(&self, checkpoint: &Checkpoint) -> Result<BTreeMap<String, String>> {
+    /// The type of each chosen key among `skipped`, which are some of those that cannot be read.
+    fn choose<'a>(
+        &self,
+        checkpoint: &'a Checkpoint,
+        skipped: impl Iterator<Item = (&'a str, &'a str)>,
+    ) -> Result<BTreeMap<String, String>> {
         const MARK: &str = "\0unreadable";
-        if checkpoint.skipped().len() == 0 {
+        let mut skipped = skipped.peekable();
+        if skipped.peek().is_none() {
             return Ok(BTreeMap::new());
         }
         // Posing as plain values among the other keys, they pass through the same options.
         let mut all = StateDict::scan(checkpoint)?;
-        checkpoint.skipped().try_for_each(|(key, kind)| all.insert_value(key, (MARK, kind)))?;
+        checkpoint.skipped().try_for_each(|(key, _)| all.insert_value(key, ()))?;
+        skipped.try_for_each(|(key, kind)| all.insert_value(key, (MARK, kind)))?;
         let chosen = StateDict::scan(self.apply(&all))?;
         let marked = chosen.plain_values().filter_map(|(key, _)| {
             let (mark, kind): (String, String) = chosen.value(key).ok()??;
@@ -105,13 +123,15 @@ pub struct Contents {
     pub values: Vec<(String, Value)>,
     /// The type of each chosen key that cannot be read. An object's plain attributes are a value too.
     pub skipped: BTreeMap<String, String>,
+    /// Those of `skipped` that are or hold tensor data.
+    pub unreadable: BTreeMap<String, String>,
     /// The stored key of each one that the selection changed.
     origins: HashMap<String, String>,
 }
 
 impl Contents {
     pub fn open(path: &Path, selection: &Selection) -> Result<Self> {
-        Self::new(path, Checkpoint::open(path)?, selection)
+        Self::new(path, selection.open(path)?, selection)
     }
 
     pub fn new(path: &Path, checkpoint: Checkpoint, selection: &Selection) -> Result<Self> {
@@ -127,8 +147,34 @@ impl Contents {
                 Some((key.to_owned(), selection.origins(key).find(|k| stored.contains_key(k))?))
             }));
         }
-        let skipped = selection.skipped(&checkpoint)?;
-        Ok(Self { name, checkpoint, dict, values, skipped, origins })
+        let skipped = selection.choose(&checkpoint, checkpoint.skipped())?;
+        let unreadable = selection.choose(&checkpoint, checkpoint.unreadable())?;
+        Ok(Self { name, checkpoint, dict, values, skipped, unreadable, origins })
+    }
+
+    /// Fails if any of the chosen tensor data cannot be read, for a command whose answer needs all.
+    pub fn check_readable(&self) -> Result<()> {
+        describe_skipped(&self.unreadable).map_or(Ok(()), |unreadable| {
+            let message = format!("{}: {unreadable}. --ignore leaves keys out", self.name);
+            Err(Error::new(ErrorKind::Format, message))
+        })
+    }
+
+    /// Fails if the chosen tensors together pass the limit. The library sees them one at a time.
+    pub fn check_limit(&self) -> Result<()> {
+        let aliases: HashSet<_> = self.dict.ties().map(|(alias, _)| alias).collect();
+        let distinct = self.dict.iter().filter(|(key, _)| !aliases.contains(key));
+        let bytes = distinct.map(|(_, it)| it.byte_len() as u64).fold(0, u64::saturating_add);
+        if bytes <= self.checkpoint.limit() {
+            return Ok(());
+        }
+        let (bytes, limit) = (text::bytes(bytes), text::bytes(self.checkpoint.limit()));
+        let message = format!(
+            "{}: its tensors expand to {bytes}, and the limit is {limit}; if you trust the file, \
+             raise the limit with --limit",
+            self.name
+        );
+        Err(Error::new(ErrorKind::Limit, message))
     }
 
     pub fn outline(&self) -> Node<'_> {

@@ -27,6 +27,7 @@ Keys are chosen in both files. If only one has the subtree of --select, that is
 compared with the whole of the other.
 
 The exit status is 0 if A and B are equal, 1 if they differ, and 2 on trouble.
+Tensor data that cannot be read is trouble, unless its key is left out.
 
 Examples:
   paramtree diff pytorch_model.bin model.safetensors
@@ -61,6 +62,10 @@ impl Diff {
     /// Tells whether the two are equal.
     pub fn run(self) -> Result<bool> {
         let [a, b] = self.open()?;
+        for side in [&a, &b] {
+            side.check_readable()?;
+            side.check_limit()?;
+        }
         let tolerance = self.atol.or(self.rtol).map(|_| Tolerance {
             absolute: self.atol.unwrap_or(0.0),
             relative: self.rtol.unwrap_or(0.0),
@@ -84,7 +89,7 @@ impl Diff {
 
     /// `--select` applies to both. If only one has the subtree, the other was likely made from it.
     fn open(&self) -> Result<[Contents; 2]> {
-        let (a, b) = (Checkpoint::open(&self.a)?, Checkpoint::open(&self.b)?);
+        let (a, b) = (self.selection.open(&self.a)?, self.selection.open(&self.b)?);
         let side = |path: &PathBuf, own: &Checkpoint, other: &Checkpoint| {
             let selection = match [own, other].map(|it| self.selection.absent_subtree(it)) {
                 [Some(subtree), None] => {
