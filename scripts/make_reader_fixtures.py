@@ -18,7 +18,7 @@ from unittest import mock
 
 import numpy as np
 import torch
-import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint import hf_storage, state_dict_saver
 
 FOLDER = Path("tests/data/unusual")
 TORCH = f"torch {torch.__version__}"
@@ -269,7 +269,8 @@ def undistributed() -> None:
     """Whole tensors, from the writer that also writes ranks' parts."""
     content = {"weight": torch.randn(2, 2)}
     with tempfile.TemporaryDirectory() as written:
-        dcp.save(content, storage_writer=dcp.HuggingFaceStorageWriter(written), no_dist=True)
+        writer = hf_storage.HuggingFaceStorageWriter(written)
+        state_dict_saver.save(content, storage_writer=writer, no_dist=True)
         shutil.copytree(written, FOLDER / "dcp-whole", dirs_exist_ok=True)
     how = f"{TORCH} distributed.checkpoint.save, HuggingFaceStorageWriter"
     expect("dcp-whole", content, written_by=how, format="safetensors")
