@@ -38,7 +38,7 @@ pub fn convert(from: impl Into<Load>, to: impl Into<Save>) -> Result<()> {
         listing.expect_readable()?;
         let catalog = listing.opened.readable();
         let mut source = Pieces {
-            session: Session::new(&catalog),
+            session: Session::new(&catalog, &listing.jobs)?,
             jobs: &listing.jobs,
             reader: None,
             scratch: Vec::new(),
