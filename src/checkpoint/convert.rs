@@ -63,12 +63,8 @@ fn contents<'a>(listing: &Listing<'a>) -> Contents<'a> {
         tensors[job].aliases.push(key);
     }
     let metadata = listing.opened.catalog.metadata.iter().map(|(k, v)| (&**k, &**v)).collect();
-    Contents {
-        tensors,
-        values: listing.values.clone(),
-        settings: listing.settings().collect(),
-        metadata,
-    }
+    let (values, settings) = (listing.values.clone(), listing.settings().collect());
+    Contents { tensors, values, settings, metadata, origin: listing.opened.folder() }
 }
 
 struct Pieces<'a> {

@@ -39,6 +39,7 @@ impl Snapshot {
             values: values.collect(),
             settings: settings.iter().map(|(key, &setting)| (&**key, setting)).collect(),
             metadata: metadata.iter().map(|(name, text)| (&**name, &**text)).collect(),
+            origin: None,
         };
         let buffers = leaves.iter().map(|leaf| Ok((leaf.tensor.buffer()?, leaf.tensor.dtype())));
         save.write(contents, &mut Buffers(buffers.collect::<Result<_>>()?))

@@ -196,7 +196,8 @@ pub trait DeviceResident {
     /// Moves each leaf to where a [`Placement`] says, in one move for all devices.
     ///
     /// A lazy leaf on `disk` stays lazy, and a load only notes where its data is, for
-    /// [`Prefetch::layers`](crate::Prefetch::layers). A filled one stays where it is.
+    /// [`Prefetch::layers`](crate::Prefetch::layers). A filled one is an error, unless it is
+    /// `transient`.
     fn place(&mut self, placement: &Placement) -> Result<&mut Self>
     where
         Self: Sized,

@@ -274,14 +274,13 @@ fn a_cast_that_overflows_names_the_key_and_keeps_the_earlier_file() -> Outcome {
 }
 
 #[test]
-fn a_pickle_that_would_not_load_is_not_saved() -> Outcome {
+fn a_pickle_of_millions_of_values_loads_again() -> Outcome {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("model.pt");
     let mut dict = paramtree::StateDict::from_iter(keyed(&["w"]));
     dict.insert_value("notes", "x".repeat(3 << 20))?;
-    dict.save(&path)?;
     dict.insert_value("lists", vec![[0_u8; 0]; 1 << 21])?;
-    assert_fails(dict.save(&path), ErrorKind::Limit, "use .safetensors");
+    dict.save(&path)?;
     assert_holds(&path, &dict);
     Ok(())
 }

@@ -12,6 +12,7 @@ mod devices;
 mod dtypes;
 mod files;
 mod fixtures;
+mod folders;
 mod formats;
 #[cfg(target_os = "linux")]
 mod hosts;

@@ -18,7 +18,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use self::budget::Budget;
-pub(super) use self::folder::{FOREIGN_EXTENSIONS, index_of_shard, shadowing};
+pub(super) use self::folder::{FOREIGN_EXTENSIONS, denies_ties, index_of_shard, shadowing};
 use self::index::Index;
 use self::sniff::Content;
 use super::catalog::Catalog;

@@ -86,6 +86,12 @@ impl Opened {
         (self.catalog.inputs.len() == 1 && path.is_file()).then(|| index.display().to_string())
     }
 
+    /// The folder that holds it, unless it is in memory.
+    pub fn folder(&self) -> Option<&Path> {
+        let path = Path::new(&*self.name);
+        if path.is_dir() { Some(path) } else { path.parent().filter(|_| path.is_file()) }
+    }
+
     /// Fails if a job needs a tensor that has no data.
     pub fn check_filled(&self, jobs: &[Job<'_>]) -> Result<()> {
         let Some(tensors) = &self.tensors else { return Ok(()) };

@@ -7,7 +7,8 @@ use crate::error::Result;
 
 /// A tensor made from stored ones: another key, a slice of one, or several joined.
 ///
-/// Nothing is read until it is loaded, and a slice along the first axis reads only its own bytes.
+/// Nothing is read until it is loaded, and a slice along the first axis reads only its own bytes,
+/// unless a checksum covers more.
 /// A string converts to the source of that key.
 ///
 /// ```

@@ -18,6 +18,8 @@ pub(crate) struct Contents<'a> {
     pub settings: Vec<(&'a str, Setting)>,
     /// The user's metadata.
     pub metadata: BTreeMap<&'a str, &'a str>,
+    /// The folder of the checkpoint that this is a copy of.
+    pub origin: Option<&'a Path>,
 }
 
 /// One distinct tensor.

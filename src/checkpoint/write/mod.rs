@@ -8,6 +8,7 @@
 mod background;
 mod cast;
 mod contents;
+mod copies;
 mod dtypes;
 mod feed;
 mod layout;
@@ -23,6 +24,7 @@ use std::path::Path;
 pub(crate) use self::background::{Background, report};
 use self::cast::Cast;
 pub(crate) use self::contents::{Contents, Source, Span, Stored};
+use self::copies::Copies;
 use self::dtypes::Dtypes;
 pub(crate) use self::dtypes::Kept;
 use self::feed::Feed;
@@ -31,7 +33,8 @@ use self::output::Output;
 use self::queue::Ticket;
 use self::replace::{Draft, Overwrite};
 use self::target::{Kind, Target};
-use crate::error::{Result, bail};
+use super::format::{denies_ties, shadowing};
+use crate::error::{Quoted, Result, bail};
 use crate::memory::Observer;
 
 /// The options of [`Save`](super::Save) that shape the files.
@@ -89,6 +92,14 @@ pub(crate) fn write<'a>(
     }
     // The commit looks again. This spares writing what cannot be committed.
     replace::check_replaceable(&target)?;
+    check_visible(&target)?;
+    let has_aliases = target.kind == Kind::Safetensors
+        && contents.tensors.iter().any(|tensor| !tensor.aliases.is_empty());
+    let mut folders = contents.origin.into_iter().chain([&*target.folder]);
+    let source: &mut dyn Source = match has_aliases && folders.any(denies_ties) {
+        true => &mut Copies::new(&mut contents, source),
+        false => source,
+    };
     let (dtypes, kept) = options.dtypes.choose(&contents.tensors, target.kind)?;
     let mut source = Cast::new(&mut contents, dtypes, source);
     contents.check()?;
@@ -124,6 +135,7 @@ pub(crate) fn write<'a>(
             }
         }
         ticket.wait_for_earlier();
+        check_visible(&target)?;
         draft.commit(&index)?;
     } else {
         ticket.wait_for_earlier();
@@ -131,4 +143,16 @@ pub(crate) fn write<'a>(
         overwrite.write(|n, file| fill(file, &layouts[n]), &index, options.sync)?;
     }
     Ok(kept)
+}
+
+/// Fails if a load of the folder would take other weights than those that are about to be saved.
+fn check_visible(target: &Target) -> Result<()> {
+    let Some(other) = shadowing(&target.file())? else { return Ok(()) };
+    let other = other.strip_prefix(&target.folder).unwrap_or(&other).to_string_lossy();
+    bail!(
+        InvalidInput,
+        "a load of its folder would take {} instead; save to that name, remove those weights, or \
+         choose another folder",
+        Quoted(&other)
+    )
 }

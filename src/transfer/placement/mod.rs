@@ -13,7 +13,7 @@ use super::mover::{Destination, relocate, repack};
 use crate::device::{Device, DeviceSpec};
 use crate::error::{Bytes, Quoted, Result, bail};
 use crate::memory::get_device;
-use crate::tree::{self, DeviceResident, Inventory, Item};
+use crate::tree::{self, DeviceResident, Inventory, Item, prefixes};
 
 pub use planner::Planner;
 pub use size::ByteSize;
@@ -202,12 +202,6 @@ impl Placement {
             Location::Disk => Destination::Disk,
         })
     }
-}
-
-/// The empty path, each of `path`'s parents, and `path` itself.
-fn prefixes(path: &str) -> impl DoubleEndedIterator<Item = &str> {
-    let parents = path.match_indices('.').map(|(end, _)| &path[..end]);
-    [""].into_iter().chain(parents).chain(Some(path).filter(|path| !path.is_empty()))
 }
 
 impl Location {

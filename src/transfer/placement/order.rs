@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::prefixes;
-use crate::tree::{self, Item};
+use crate::tree::{self, Item, prefixes};
 
 /// Sorts numbered siblings by their numbers, and leaves all else in the order of the walk.
 ///

@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::order::in_layer_order;
 use super::units::{self, Unit, footprint, has_data, is_transient};
-use super::{Location, Origin, Placement, prefixes};
+use super::{Location, Origin, Placement};
 use crate::device::{Device, DeviceSpec, DeviceType};
 use crate::error::{Bytes, Error, Quoted, Result, bail, err};
 use crate::memory::get_device;
-use crate::tree::{DeviceResident, Inventory, Item};
+use crate::tree::{DeviceResident, Inventory, Item, prefixes};
 
 /// Plans a [`Placement`], with the options that [`Placement::fit`] leaves at their defaults.
 ///

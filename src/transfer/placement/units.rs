@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::prefixes;
 use crate::error::{Quoted, Result, bail};
 use crate::memory::ALIGNMENT;
-use crate::tree::{Item, Pattern};
+use crate::tree::{Item, Pattern, prefixes};
 
 /// Leaves that stay on one device, because of ties and `unsplit` nodes.
 #[derive(Debug)]

@@ -66,7 +66,7 @@ fn pattern_and_dtype(text: &str) -> Result<(String, DType), String> {
 impl Convert {
     pub fn run(self) -> Result<()> {
         self.check_target()?;
-        let checkpoint = Checkpoint::open(&self.from)?;
+        let checkpoint = self.selection.open(&self.from)?;
         let load = self.load(&checkpoint)?;
         let dict = StateDict::scan(&load)?;
 

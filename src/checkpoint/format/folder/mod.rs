@@ -9,7 +9,7 @@ mod tools;
 use std::path::{Path, PathBuf};
 
 pub(super) use self::listing::is_checkpoint_name;
-pub(crate) use self::tools::shadowing;
+pub(crate) use self::tools::{denies_ties, shadowing};
 use super::index::Index;
 use crate::error::Result;
 

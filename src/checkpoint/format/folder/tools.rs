@@ -60,6 +60,7 @@ impl Tool {
 #[derive(Default, Deserialize)]
 struct Config {
     transformers_weights: Option<String>,
+    tie_word_embeddings: Option<serde_json::Value>,
     #[serde(rename = "_diffusers_version")]
     diffusers_version: Option<String>,
 }
@@ -118,6 +119,11 @@ pub(super) fn weights(folder: &Path) -> Result<Option<PathBuf>> {
     let config = Config::read(folder)?;
     let names = config.model_names().into_iter().chain(Tool::Peft.names(None));
     Ok(config.named_weights(folder)?.or_else(|| first_present(folder, names)))
+}
+
+/// Whether transformers would leave the head of the model in `folder` untied.
+pub(crate) fn denies_ties(folder: &Path) -> bool {
+    Config::read(folder).is_ok_and(|config| config.tie_word_embeddings == Some(false.into()))
 }
 
 /// The one that a tool would load, if all of `names` are forms of one variant of its weights.

@@ -102,19 +102,6 @@ pub(super) fn read_zip(
     Ok(catalog)
 }
 
-/// Fails if a file with this pickle would pass one of the reader's limits.
-pub(crate) fn check_limits(program: &[u8]) -> Result<()> {
-    let budget = Budget::default();
-    budget.add_file(program.len() as u64);
-    budget.spend(program.len() as u64)?;
-    let pickle = parse_whole(program, program.len() as u64, &budget)?;
-    let mut storages = Storages::default();
-    for storage in pickle.objects().filter_map(|object| Storage::parse(&pickle, object)) {
-        storages.insert(storage.key, Blob::stored(0, 0));
-    }
-    flatten::catalog(Format::Torch, &pickle, storages).map(drop)
-}
-
 fn parse_whole<'a>(program: &'a [u8], stored_len: u64, budget: &'a Budget) -> Result<Pickle<'a>> {
     Pickle::parse_inflated(program, stored_len, budget)?
         .ok_or_else(|| err!(Format, "the pickle is truncated"))

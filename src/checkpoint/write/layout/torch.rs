@@ -9,13 +9,10 @@ use super::zip::Member;
 use super::{Layout, check_header_len, inline_records, settings_record, value_record};
 use crate::checkpoint::format::pickle::op;
 use crate::checkpoint::format::records;
-use crate::checkpoint::format::torch::{RECORDS_MEMBER, check_limits, storage_class};
+use crate::checkpoint::format::torch::{RECORDS_MEMBER, storage_class};
 use crate::checkpoint::plain::Plain;
 use crate::checkpoint::write::{Contents, Stored};
 use crate::error::Result;
-
-/// Up to this many bytes, no pickle of ours comes near a limit of the reader.
-const SURELY_READABLE: usize = 2 << 20;
 
 /// One file for each part. The first carries the persistent values, the settings and the metadata.
 pub fn torch(contents: &Contents<'_>, parts: &[Range<usize>]) -> Result<Vec<Layout>> {
@@ -67,9 +64,6 @@ fn file(
     }
     pickle.op(op::SETITEMS).op(op::STOP);
     check_header_len(pickle.0.len())?;
-    if pickle.0.len() > SURELY_READABLE {
-        check_limits(&pickle.0).map_err(|e| e.context("it would not load; use .safetensors"))?;
-    }
 
     let mut members =
         vec![member("data.pkl", pickle.0, None)?, member("byteorder", "little".into(), None)?];
