@@ -26,6 +26,7 @@ struct Inner {
     input: Option<Box<dyn Any + Send + Sync>>,
     /// The message already names a place in the tree.
     located: bool,
+    left: CheckpointLeft,
 }
 
 /// What went wrong, for code that reacts to an [`Error`].
@@ -62,6 +63,17 @@ pub enum ErrorKind {
     Other,
 }
 
+/// What a save that failed has left at its path. See [`Error::checkpoint_left`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum CheckpointLeft {
+    /// Whatever was there before, unchanged.
+    Earlier,
+    /// The new checkpoint, whole, though it may not survive a power cut.
+    New,
+    /// No checkpoint. Only a save with [`atomic(false)`](crate::Save::atomic) can end so.
+    Neither,
+}
+
 impl Error {
     /// Makes an error of a given kind, for visitors and backends.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
@@ -71,6 +83,7 @@ impl Error {
             cause: None,
             input: None,
             located: false,
+            left: CheckpointLeft::Earlier,
         }))
     }
 
@@ -85,6 +98,23 @@ impl Error {
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// What is at the path, if this is the error of a save or a conversion.
+    pub fn checkpoint_left(&self) -> CheckpointLeft {
+        self.0.left
+    }
+
+    /// Notes what a save has left, and says so in the message.
+    pub(crate) fn leaving(mut self, left: CheckpointLeft) -> Self {
+        self.0.left = left;
+        match left {
+            CheckpointLeft::Earlier => self,
+            CheckpointLeft::New => {
+                self.context("the new checkpoint is in place, but may not survive a power cut")
+            }
+            CheckpointLeft::Neither => self.context("with `atomic(false)`, no checkpoint is left"),
+        }
     }
 
     /// The error that this one wraps, if it is an `E`: an [`io::Error`], say.

@@ -29,7 +29,7 @@ mod interop;
 pub use wgpu;
 pub use {cudarc, float8, half, ndarray};
 
-pub use error::{Error, ErrorKind, Result};
+pub use error::{CheckpointLeft, Error, ErrorKind, Result};
 
 pub use device::{
     AmbientGuard, ArrayFamily, Device, DeviceSpec, DeviceType, GpuIndex, OptionalDeviceSpec, Vendor,

@@ -20,7 +20,7 @@ use crate::tree::{DeviceResident, Pattern};
 /// extension of another format, such as `.pkl` or `.gguf`, is an error, and so is a URL.
 ///
 /// A save that fails, is cancelled or is killed leaves one whole checkpoint. After an error that is
-/// the earlier one, unless the message says that the new one is in place. The new file keeps the
+/// the earlier one, unless [`Error::checkpoint_left`] says otherwise. The new file keeps the
 /// earlier one's mode. A symbolic link is replaced, and what it points to is left alone. A read-only
 /// checkpoint is never replaced.
 ///

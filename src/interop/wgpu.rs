@@ -1,7 +1,4 @@
 //! Lending tensors to the user's own wgpu code.
-//!
-//! These are the only public items that name wgpu's types, and they stay on this major version of
-//! it. A later one can come beside them, under a feature and names of its own.
 
 use std::num::NonZero;
 use std::sync::Arc;

@@ -143,7 +143,8 @@ fn todays_files_open() -> Outcome {
     let scratch = tempdir()?;
     let output = env::var_os("PARAMTREE_TEST_OUTPUT").map_or(scratch.path().into(), PathBuf::from);
     fs::create_dir_all(output.join("samples/sharded"))?;
-    for name in SAMPLES {
+    // The other way round, the safetensors shards would hide PyTorch's.
+    for name in SAMPLES.into_iter().rev() {
         let save = Save::new(output.join("samples").join(name)).metadata("run", "first");
         Sample::filled(name).save(match name.starts_with("sharded") {
             true => save.max_shard_bytes(400),

@@ -134,10 +134,10 @@ fn whichever_sync_fails_the_error_tells_which_checkpoint_is_there() -> Outcome {
                 break;
             }
             let error = outcome.unwrap_err();
-            let told = match error.to_string() {
-                text if text.contains("the new checkpoint is in place") => Some(2),
-                text if text.contains("no checkpoint is left") => None,
-                _ => Some(1),
+            let told = match error.checkpoint_left() {
+                paramtree::CheckpointLeft::Earlier => Some(1),
+                paramtree::CheckpointLeft::New => Some(2),
+                paramtree::CheckpointLeft::Neither => None,
             };
             assert_eq!((error.kind(), value_at(path)), (ErrorKind::Io, told), "{error}");
             seen.push(told);

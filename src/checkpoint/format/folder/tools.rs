@@ -48,11 +48,12 @@ impl Tool {
 
     /// The tool that looks for a file or an index called `name`, and the variant in the name.
     fn of(name: &str) -> Option<(Self, Option<&str>)> {
-        let parts = name.split('.');
-        let variant =
-            parts.skip(1).find(|it| !["safetensors", "bin", "index", "json"].contains(it));
+        let mut parts = name.split('.');
+        let stem = parts.next()?;
+        let variant = parts.find(|it| !["safetensors", "bin", "index", "json"].contains(it));
         let mut tools = [Self::Transformers, Self::Diffusers, Self::Peft].into_iter();
-        Some((tools.find(|tool| tool.names(variant).iter().any(|it| it == name))?, variant))
+        let tool = tools.find(|tool| tool.files().iter().any(|&(own, _)| own == stem))?;
+        tool.names(variant).iter().any(|it| it == name).then_some((tool, variant))
     }
 }
 

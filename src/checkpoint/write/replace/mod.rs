@@ -34,7 +34,7 @@ pub(super) use self::overwrite::Overwrite;
 use super::target::Target;
 use crate::checkpoint::format::index::Index;
 use crate::checkpoint::input::Input;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{CheckpointLeft, Error, ErrorKind, Result};
 
 /// Gives the text of the index, once the shards have their names.
 type IndexText<'a> = &'a dyn Fn(&[String]) -> Result<String>;
@@ -136,5 +136,5 @@ fn failed(action: &str, path: &Path, error: io::Error) -> Error {
 
 /// For a failure that comes too late to leave the earlier checkpoint.
 fn unfinished(error: Error) -> Error {
-    error.context("the new checkpoint is in place, but may not survive a power cut")
+    error.leaving(CheckpointLeft::New)
 }

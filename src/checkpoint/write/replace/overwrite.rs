@@ -12,7 +12,7 @@ use super::{
     remove, sync_folder, unfinished,
 };
 use crate::checkpoint::write::target::{Target, is_shard_of};
-use crate::error::{Error, Result};
+use crate::error::{CheckpointLeft, Error, Result};
 
 /// Files that are written under their final names. Dropping it unfinished removes them.
 pub struct Overwrite<'a> {
@@ -45,7 +45,7 @@ impl<'a> Overwrite<'a> {
         index: IndexText<'_>,
         sync: bool,
     ) -> Result<()> {
-        let lost = |error: Error| error.context("with `atomic(false)`, no checkpoint is left");
+        let lost = |error: Error| error.leaving(CheckpointLeft::Neither);
         self.write_files(&mut fill, index, sync).map_err(lost)?;
         self.created.clear();
         if sync { sync_folder(&self.target.folder).map_err(unfinished) } else { Ok(()) }
