@@ -17,6 +17,12 @@ pub(crate) fn implementation(tree: &Tree<'_>, generics: &Generics) -> TokenStrea
     let library = &tree.options.library;
     let (impl_generics, type_generics, where_clause) = generics.split_for_impl();
     let walker = local("walker");
+    let assertions = tree.fields().filter_map(|field| match &field.role {
+        Role::Setting(claimed) if !setting::is_stored(claimed) => {
+            Some(confirm(field, claimed, library))
+        }
+        _ => None,
+    });
     let check = copies::check(tree, generics);
     let walk = body(tree, Access::Read);
     let walk_mut = body(tree, Access::Write);
@@ -29,6 +35,7 @@ pub(crate) fn implementation(tree: &Tree<'_>, generics: &Generics) -> TokenStrea
         #allow
         impl #impl_generics #library::DeviceResident for #name #type_generics #where_clause {
             fn walk(&self, #walker: &mut #library::Walker<'_>) -> #library::Result<()> {
+                #(let _ = #assertions;)*
                 #walk
             }
 
@@ -60,7 +67,7 @@ fn body(tree: &Tree<'_>, access: Access) -> TokenStream {
         // Already reported.
         Data::Union(_) => quote!(::core::result::Result::Ok(())),
         _ if tree.variants.is_empty() => quote!(match *self {}),
-        _ => quote!(match self { #(#arms)* }),
+        _ => quote!(match *self { #(#arms)* }),
     };
     if tree.options.unsplit { within(&quote!(unsplit), &walk) } else { walk }
 }
@@ -69,43 +76,51 @@ fn arm(tree: &Tree<'_>, variant: &Variant<'_>, access: Access) -> TokenStream {
     let (path, library, walker) = (&variant.path, &tree.options.library, local("walker"));
     // Settings and ties say nothing that a change needs.
     let reads = access == Access::Read;
-    let is_used =
-        |field: &&Field<'_>| field.is_walked() || (reads && matches!(field.role, Role::Setting(_)));
-    let fields: Vec<_> = variant.fields.iter().filter(is_used).collect();
-    let members = fields.iter().map(|field| &field.member);
-    let values: Vec<_> = (0..fields.len()).map(|n| local(&format!("field{n}"))).collect();
-    let steps = fields.iter().zip(&values).map(|(field, value)| match &field.role {
-        Role::Setting(claimed) => setting_step(field, claimed, value, library),
-        _ => {
-            let step = step(field, value, library, access);
-            quote!(#step?)
-        }
-    });
+    let is_used = |field: &&Field<'_>| match &field.role {
+        Role::Setting(claimed) => reads && setting::is_stored(claimed),
+        _ => field.is_walked(),
+    };
+    let (mut bindings, mut steps) = (Vec::new(), Vec::new());
+    for (n, field) in variant.fields.iter().filter(is_used).enumerate() {
+        let (member, value) = (&field.member, local(&format!("field{n}")));
+        // A setting is copied, since a packed struct lends none of its fields.
+        let (mode, step) = match (&field.role, access) {
+            (Role::Setting(claimed), _) => {
+                (quote!(), setting_step(field, claimed, &value, library))
+            }
+            (_, Access::Read) => (quote!(ref), step(field, &value, library, access)),
+            (_, Access::Write) => (quote!(ref mut), step(field, &value, library, access)),
+        };
+        bindings.push(quote!(#member: #mode #value));
+        steps.push(step);
+    }
     let ties = variant.ties(&tree.options.ties).into_iter().filter(|_| reads);
     let ties = ties.map(|Tie { alias, path }| quote!(#walker.tie(#alias, #path)));
     quote! {
-        #path { #(#members: #values,)* .. } => {
-            #(#steps;)*
+        #path { #(#bindings,)* .. } => {
+            #(#steps?;)*
             #(#ties;)*
             ::core::result::Result::Ok(())
         }
     }
 }
 
-/// Checks that a setting has the type that it is written as, and hands it over if it is stored.
+/// The function that exists only if a setting has the type that it is written as.
+fn confirm(field: &Field<'_>, claimed: &TokenStream, library: &Path) -> TokenStream {
+    let written = &field.syntax.ty;
+    quote!(<#written as #library::__private::Setting<#claimed>>::confirm)
+}
+
+/// Hands one stored setting, bound to `value`, to the walker.
 fn setting_step(
     field: &Field<'_>,
     claimed: &TokenStream,
     value: &Ident,
     library: &Path,
 ) -> TokenStream {
-    let (written, walker) = (&field.syntax.ty, local("walker"));
-    let confirmed = quote!(<#written as #library::__private::Setting<#claimed>>::confirm(#value));
-    if !setting::is_stored(claimed) {
-        return confirmed;
-    }
+    let (confirm, walker) = (confirm(field, claimed, library), local("walker"));
     let name = field.segment.text().unwrap_or_default();
-    quote!(#library::__private::setting(#name, *#confirmed, #walker))
+    quote!(#library::__private::setting(#name, #confirm(#value), #walker))
 }
 
 /// Hands one field, bound to `value`, to the walker.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::{HashSet, HashSetExt};
+use foldhash::{HashMap, HashSet, HashSetExt};
 
 use super::Format;
 use super::input::Input;
@@ -27,8 +27,6 @@ pub(crate) struct Catalog {
     pub values: Vec<(String, Plain)>,
     /// The plain settings of the tree that was saved, by path.
     pub settings: BTreeMap<String, tree::Setting>,
-    /// Metadata that may be aliases but does not look it, each with the entry that it would name.
-    pub unlisted: Vec<(String, usize)>,
     /// The user's metadata, without aliases and our own records.
     pub metadata: BTreeMap<String, String>,
     pub skipped: Vec<Skipped>,
@@ -94,13 +92,25 @@ impl Catalog {
             entries: Vec::new(),
             values: Vec::new(),
             settings: BTreeMap::new(),
-            unlisted: Vec::new(),
             metadata: BTreeMap::new(),
             skipped: Vec::new(),
             limit: None,
             verified: Verified::default(),
             held: Held::default(),
         }
+    }
+
+    /// The metadata whose value is a key. It is not listed as a tie, but a model that has a leaf of
+    /// its name settles that it is one. Each name comes with the entry that holds the tensor.
+    pub fn possible_aliases(&self) -> Vec<(&String, usize)> {
+        let mut entries = self.metadata.iter().filter(|(name, _)| *name != "format").peekable();
+        if entries.peek().is_none() {
+            return Vec::new();
+        }
+        let stored = self.entries.iter().enumerate();
+        let stored: HashMap<_, _> =
+            stored.map(|(n, it)| (&it.key, it.alias_of.unwrap_or(n))).collect();
+        entries.filter_map(|(name, text)| Some((name, *stored.get(text)?))).collect()
     }
 
     /// The most bytes that one read may expand to.
@@ -227,6 +237,23 @@ impl View {
     /// Bytes from its first element to the end of its last.
     pub fn span(&self) -> u64 {
         self.end(byte_len(self.dtype, &self.shape).unwrap_or(0)) - self.offset
+    }
+
+    /// Where in the blob its first element starts and its last ends.
+    pub fn bytes(&self) -> std::ops::Range<u64> {
+        self.offset..self.offset + self.span()
+    }
+
+    /// Whether some of those [`bytes`](Self::bytes) belong to none of its elements.
+    pub fn has_gaps(&self) -> bool {
+        let Some(strides) = &self.strides else { return false };
+        let mut axes: Vec<_> =
+            strides.iter().zip(&self.shape).filter(|&(_, &len)| len > 1).collect();
+        axes.sort_unstable();
+        let covered = axes.into_iter().try_fold(1_usize, |covered, (&stride, &len)| {
+            (stride <= covered).then(|| covered.saturating_add(stride.saturating_mul(len - 1)))
+        });
+        covered.is_none()
     }
 
     /// The most bytes of the blob that it can cover, whether it skips elements or repeats them.

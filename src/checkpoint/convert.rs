@@ -8,7 +8,6 @@ use super::write::{self, Contents, Span, Stored};
 use super::{Load, Save};
 use crate::error::Result;
 use crate::memory::Observer;
-use crate::tree::Role;
 
 /// Copies a checkpoint of any format into one that can be saved, with its ties, plain values,
 /// settings and metadata.
@@ -56,7 +55,7 @@ fn contents<'a>(listing: &Listing<'a>) -> Contents<'a> {
         aliases: Vec::new(),
         dtype: job.dtype,
         shape: job.recipe.shape(),
-        role: Role::Buffer,
+        role: None,
     };
     let mut tensors: Vec<_> = listing.jobs.iter().map(stored).collect();
     for (key, job) in listing.keys().filter(|&(key, job)| key != listing.jobs[job].key) {

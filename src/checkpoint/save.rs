@@ -222,7 +222,7 @@ impl Started {
         let kept = destination
             .and_then(|to| write::write(to, &save.options, contents, source, &save.observer))
             .map_err(|error| save.blame(error))?;
-        save.tell_of(&kept);
+        write::watching(|| save.tell_of(&kept));
         Ok(())
     }
 }

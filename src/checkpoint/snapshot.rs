@@ -6,7 +6,7 @@ use super::write::{Contents, Source, Span, Stored};
 use crate::error::Result;
 use crate::memory::{self, Buffer, Piece};
 use crate::tensor::{DType, normalise_bools};
-use crate::tree::{DeviceResident, Inventory, saved_keys};
+use crate::tree::{DeviceResident, Inventory, Role, saved_keys};
 
 /// A tree at one moment. It shares the tensors' memory, and whoever writes to one next copies it.
 pub(super) struct Snapshot(Inventory<Plain>);
@@ -21,16 +21,19 @@ impl Snapshot {
             let key = saved_keys(&leaf.names).next().unwrap_or_default();
             leaf.tensor.buffer().map_err(|error| error.at(key))?;
         }
+        inventory.settings = inventory.take_settings();
         Ok(Self(inventory))
     }
 
     pub fn write(&self, save: Started) -> Result<()> {
-        let Inventory { leaves, values, settings, metadata } = &self.0;
+        let Inventory { leaves, values, settings, metadata, .. } = &self.0;
         let tensors = leaves.iter().map(|leaf| {
             let mut keys = saved_keys(&leaf.names);
             let key = keys.next().unwrap_or_default();
             let (dtype, shape) = (leaf.tensor.dtype(), leaf.tensor.shape());
-            Stored { key, aliases: keys.collect(), dtype, shape, role: leaf.as_leaf().role() }
+            let role =
+                Some(leaf.as_leaf().role()).filter(|&it| it == Role::Parameter || leaf.is_state());
+            Stored { key, aliases: keys.collect(), dtype, shape, role }
         });
         let values =
             values.iter().flat_map(|(names, value)| saved_keys(names).map(move |k| (k, value)));

@@ -45,7 +45,7 @@ pub fn refill(
             slots.push(leaf.slot);
         }
     }
-    Patch::new(slots, make(&orders)?).apply(tree, |_, _| Ok(()))
+    Patch::new(slots, make(&orders)?).apply(tree)
 }
 
 fn first_answer(

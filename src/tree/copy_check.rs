@@ -29,6 +29,8 @@ impl<T: HoldsShared> HoldsShared for [T] {}
 impl<T: HoldsShared, const N: usize> HoldsShared for [T; N] {}
 impl<T: HoldsShared> HoldsShared for Vec<T> {}
 impl<T: HoldsShared> HoldsShared for VecDeque<T> {}
+impl<A: smallvec::Array<Item: HoldsShared>> HoldsShared for smallvec::SmallVec<A> {}
+impl<T: HoldsShared, Other> HoldsShared for (T, Other) {}
 impl<K, T: HoldsShared> HoldsShared for BTreeMap<K, T> {}
 impl<K, T: HoldsShared, S> HoldsShared for HashMap<K, T, S> {}
 

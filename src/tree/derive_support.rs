@@ -96,8 +96,13 @@ impl<T: Serialize + DeserializeOwned> Persistent for T {
 
 /// Hands a numeric or `bool` setting to `walker`. Without a name, it takes its parent's path.
 #[inline]
-pub fn setting(name: &str, value: impl Into<super::Setting>, walker: &mut Walker<'_>) {
+pub fn setting(
+    name: &str,
+    value: impl Into<super::Setting>,
+    walker: &mut Walker<'_>,
+) -> Result<()> {
     walker.setting(name, value);
+    Ok(())
 }
 
 /// Holds when a field that is written like the plain setting `Claimed` is of that type.
@@ -109,12 +114,12 @@ pub fn setting(name: &str, value: impl Into<super::Setting>, walker: &mut Walker
 )]
 pub trait Setting<Claimed> {
     /// The field as the type that it is written as.
-    fn confirm(&self) -> &Claimed;
+    fn confirm(self) -> Claimed;
 }
 
 #[diagnostic::do_not_recommend]
 impl<T> Setting<T> for T {
-    fn confirm(&self) -> &T {
+    fn confirm(self) -> T {
         self
     }
 }

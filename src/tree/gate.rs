@@ -8,6 +8,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, ThreadId};
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -58,22 +59,32 @@ pub(super) struct Pass {
 impl Gate {
     /// Waits for other threads. It fails if this thread is in its own way.
     pub fn pass(self: &Arc<Self>, access: Access) -> Result<Pass> {
-        let holder = (thread::current().id(), access);
-        let mut state = lock(&self.state);
-        state.check_own(holder)?;
-        let writer = usize::from(!access.only_reads());
-        state.waiting_writers += writer;
-        state = (self.released.wait_while(state, |state| state.must_wait(holder)))
-            .unwrap_or_else(PoisonError::into_inner);
-        state.waiting_writers -= writer;
-        Ok(self.admit(&mut state, holder))
+        loop {
+            if let Some(pass) = self.pass_within(access, Duration::MAX)? {
+                return Ok(pass);
+            }
+        }
     }
 
-    /// Like `pass`, with `None` in place of waiting.
-    pub fn try_pass(self: &Arc<Self>, access: Access) -> Result<Option<Pass>> {
+    /// Like `pass`, with `None` in place of waiting longer than `patience`.
+    pub fn pass_within(
+        self: &Arc<Self>,
+        access: Access,
+        patience: Duration,
+    ) -> Result<Option<Pass>> {
         let holder = (thread::current().id(), access);
         let mut state = lock(&self.state);
         state.check_own(holder)?;
+        if state.must_wait(holder) && !patience.is_zero() {
+            let writer = usize::from(!access.only_reads());
+            state.waiting_writers += writer;
+            let waited =
+                self.released.wait_timeout_while(state, patience, |it| it.must_wait(holder));
+            state = waited.unwrap_or_else(PoisonError::into_inner).0;
+            state.waiting_writers -= writer;
+            // Readers that gave way to this writer need not any longer.
+            self.released.notify_all();
+        }
         Ok((!state.must_wait(holder)).then(|| self.admit(&mut state, holder)))
     }
 

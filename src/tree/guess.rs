@@ -30,7 +30,12 @@ impl Role {
 /// Whether `key` names what programs often hold as a `Param`, though no gradient reaches it.
 pub(crate) fn is_optimizer_state_or_scale(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
-    segments(&key).any(is_of_optimizer) || is_quantisation_scale(last_name(&key))
+    // PyTorch's optimizers number their states, whatever they keep in them.
+    let mut pairs = segments(&key).zip(segments(&key).skip(1));
+    pairs.any(|(name, next)| name == "state" && super::index(next).is_some())
+        || key.contains("fake_quant.")
+        || segments(&key).any(is_of_optimizer)
+        || is_quantisation_scale(last_name(&key))
 }
 
 /// TensorFlow joins segments with `/`, and ends a key with `:0`.
@@ -62,6 +67,7 @@ fn is_of_optimizer(segment: &str) -> bool {
         "optimizer",
         "optimizers",
         "rmsprop",
+        "scaler",
         "sgd",
     ];
     const NAMES: &[&str] = &[
@@ -129,6 +135,9 @@ fn is_buffer_name(name: &str, rank: usize) -> bool {
     match (name, rank) {
         // GPT-2's causal mask, and what it fills the masked places with.
         ("bias", 4) | ("masked_bias", _) => true,
+        // A diffusion model's schedule, in which `1 - alphas_cumprod` must not become 0.
+        ("alphas" | "betas" | "sigmas" | "timesteps", 1) => true,
+        _ if name.contains("cumprod") => true,
         // Flax's name for a norm's weight.
         ("scale", 1) => false,
         // The offsets of groups that MLX or GPTQ quantised.

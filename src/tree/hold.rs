@@ -1,6 +1,7 @@
 //! Keeping other threads out of a tree while it is changed or copied.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::gate::{Access, Gate, Pass};
 use super::visitor::Each;
@@ -53,11 +54,21 @@ impl Hold {
         Self { access, passes: Vec::new(), contended: None, leaves: 0 }
     }
 
-    /// It waits only while it holds nothing, so trees that share nodes in any order cannot deadlock.
+    /// It keeps the nodes that it has while it waits for a busy one, or several busy writers would
+    /// never all be idle at once. That wait has a limit, which grows, and it then lets go of all. So
+    /// trees that share nodes in any order cannot deadlock.
     fn take(mut self, tree: &(impl DeviceResident + ?Sized), strict: bool) -> Result<Self> {
+        let mut patience = Duration::from_millis(1);
         while let Some(gate) = self.attempt(tree, strict)? {
-            self.passes.clear();
-            self.passes.push(gate.pass(self.access)?);
+            let pass = match gate.pass_within(self.access, patience)? {
+                Some(pass) => pass,
+                None => {
+                    self.passes.clear();
+                    patience = patience.saturating_mul(2);
+                    gate.pass(self.access)?
+                }
+            };
+            self.passes.push(pass);
         }
         Ok(self)
     }
@@ -79,7 +90,7 @@ impl Hold {
     }
 
     pub(super) fn add(&mut self, gate: &Arc<Gate>) -> Result<()> {
-        let Some(pass) = gate.try_pass(self.access)? else {
+        let Some(pass) = gate.pass_within(self.access, Duration::ZERO)? else {
             self.contended = Some(gate.clone());
             bail!(InvalidTree, "another thread is using this node");
         };

@@ -22,7 +22,10 @@ use crate::tensor::AnyTensor;
 pub(crate) struct Inventory<V> {
     pub leaves: Vec<Item>,
     pub values: Vec<(Names, V)>,
+    /// Those of its own fields.
     pub settings: BTreeMap<String, Setting>,
+    /// Those that the state dicts in it have recorded of other trees.
+    pub recorded: BTreeMap<String, Setting>,
     pub metadata: BTreeMap<String, String>,
 }
 
@@ -31,6 +34,7 @@ pub(crate) struct Inventory<V> {
 pub(super) struct Declarations {
     pub ties: Ties,
     pub settings: BTreeMap<String, Setting>,
+    pub recorded: BTreeMap<String, Setting>,
     pub metadata: BTreeMap<String, String>,
 }
 
@@ -68,6 +72,11 @@ impl Item {
 
     pub fn is_shared(&self) -> bool {
         self.scope.shared
+    }
+
+    /// Whether it is known to be no parameter, even if its tree has no `Param`.
+    pub fn is_state(&self) -> bool {
+        self.scope.state
     }
 
     /// Where a load or an initialiser puts its data. A `keep_on_host` leaf cannot know of that when
@@ -108,11 +117,17 @@ impl<V> Inventory<V> {
         Walker::run(tree, &mut collector, Purpose::EveryPath(&mut declarations))?;
 
         let Collector { leaves, values, .. } = collector;
-        let Declarations { ties, settings, metadata } = declarations;
-        let mut inventory = Self { leaves, values, settings, metadata };
+        let Declarations { ties, settings, recorded, metadata } = declarations;
+        let mut inventory = Self { leaves, values, settings, recorded, metadata };
         inventory.check_paths()?;
         ties.add_aliases(&mut inventory, tree)?;
         Ok(inventory)
+    }
+
+    /// Takes out all the settings that a save stores.
+    pub fn take_settings(&mut self) -> BTreeMap<String, Setting> {
+        self.recorded.append(&mut self.settings);
+        std::mem::take(&mut self.recorded)
     }
 
     fn check_paths(&self) -> Result<()> {

@@ -1,6 +1,10 @@
 //! The commit of a load or an initialiser: finished tensors, swapped into the tree.
 
-use super::{BySlot, DeviceResident, KeyPath, LeafMut, Slot, ValueMut, VisitorMut, WalkerMut};
+use std::collections::BTreeMap;
+
+use super::{
+    BySlot, DeviceResident, KeyPath, LeafMut, Setting, Slot, ValueMut, VisitorMut, WalkerMut,
+};
 use crate::error::{Error, Result, err};
 use crate::tensor::AnyTensor;
 
@@ -18,13 +22,23 @@ impl Patch {
         self.0.push(slot, value);
     }
 
-    /// Swaps everything in, and calls `set_value` on each `persistent` field.
-    pub fn apply(
+    /// Swaps everything in.
+    pub fn apply(self, tree: &mut (impl DeviceResident + ?Sized)) -> Result<()> {
+        self.apply_loaded(tree, &BTreeMap::new(), |_, _| Ok(()))
+    }
+
+    /// Also gives state dicts the new `settings`, and calls `set_value` on each `persistent` field.
+    pub fn apply_loaded(
         self,
         tree: &mut (impl DeviceResident + ?Sized),
+        settings: &BTreeMap<String, Setting>,
         set_value: impl FnMut(&KeyPath, ValueMut<'_>) -> Result<()>,
     ) -> Result<()> {
-        commit(tree, &mut Commit { values: self.0, set_value })
+        let mut commit = Commit { values: self.0, set_value };
+        let mut walker = WalkerMut::new(&mut commit);
+        walker.loaded_settings = Some(settings);
+        tree.walk_mut(&mut walker)?;
+        commit.values.expect_all_taken()
     }
 }
 
@@ -61,9 +75,5 @@ impl<F: FnMut(&KeyPath, ValueMut<'_>) -> Result<()>> VisitorMut for Commit<F> {
 
     fn visit_value(&mut self, path: &KeyPath, value: ValueMut<'_>) -> Result<()> {
         (self.set_value)(path, value)
-    }
-
-    fn finish(&mut self) -> Result<()> {
-        self.values.expect_all_taken()
     }
 }

@@ -36,6 +36,14 @@ impl Setting {
         }
     }
 
+    /// As text, with as many digits as the type of `field` has, so that a difference shows.
+    pub(crate) fn in_digits_of(self, field: Self) -> String {
+        match (self.as_float(), field) {
+            (Some(number), Self::F64(_)) => format!("{number:?}"),
+            _ => self.to_string(),
+        }
+    }
+
     fn as_float(self) -> Option<f64> {
         match self {
             Self::Int(number) => Some(number as f64),

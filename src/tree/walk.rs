@@ -20,6 +20,8 @@ pub(super) struct Scope {
     pub tied: bool,
     /// It is inside a `Shared` node.
     pub shared: bool,
+    /// It is known to be no parameter, though its tree may have no `Param` to tell it from.
+    pub state: bool,
 }
 
 #[derive(Debug, Default)]

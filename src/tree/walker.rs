@@ -113,10 +113,32 @@ impl<'a> Walker<'a> {
         if let Purpose::EveryPath(declarations) = &mut self.purpose
             && !self.cursor.scope.transient
         {
-            let path = joined(self.cursor.path.as_str(), name).into_owned();
-            // Flattened fields may have settings of one name. The first stands for them.
-            declarations.settings.entry(path).or_insert(value.into());
+            // Flattened fields may have settings of one name. The second is stored as `name#2`.
+            let path = joined(self.cursor.path.as_str(), name);
+            let numbered = (2..).map(|n| format!("{path}#{n}"));
+            let mut paths = std::iter::once(path.to_string()).chain(numbered);
+            let free = paths.find(|path| !declarations.settings.contains_key(path));
+            declarations.settings.extend(free.map(|path| (path, value.into())));
         }
+    }
+
+    /// Offers another tree's settings, to be saved with it. A load replaces them and checks none.
+    pub(crate) fn recorded_settings(&mut self, settings: &BTreeMap<String, Setting>) {
+        if let Purpose::EveryPath(declarations) = &mut self.purpose
+            && !self.cursor.scope.transient
+        {
+            let whole = |key| joined(self.cursor.path.as_str(), key).into_owned();
+            declarations.recorded.extend(settings.iter().map(|(key, &it)| (whole(key), it)));
+        }
+    }
+
+    /// If `is_state`, what `walk` hands over is known to be no parameter.
+    pub(crate) fn state(
+        &mut self,
+        is_state: bool,
+        walk: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        self.scoped(|scope| scope.state = is_state, walk)
     }
 
     /// Offers metadata for a save. That of a subtree says nothing about the whole, and is left out.

@@ -1,5 +1,6 @@
 //! Walks that change.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::gate::Gate;
 use super::value::Persistent;
 use super::walk::{Cursor, Walk};
-use super::{DeviceResident, Flow, LeafMut, ValueMut, VisitorMut};
+use super::{DeviceResident, Flow, LeafMut, Setting, ValueMut, VisitorMut, joined};
 use crate::error::Result;
 use crate::tensor::{AnyTensor, Gradient};
 
@@ -19,6 +20,8 @@ pub struct WalkerMut<'a> {
     visitor: &'a mut dyn VisitorMut,
     /// Set while a deep clone replaces each `Shared` node with a copy. It identifies that clone.
     pub(super) cloning: Option<Arc<()>>,
+    /// Set while a load commits, to the settings of its checkpoint.
+    pub(super) loaded_settings: Option<&'a BTreeMap<String, Setting>>,
 }
 
 impl<'a> WalkerMut<'a> {
@@ -72,7 +75,7 @@ impl<'a> WalkerMut<'a> {
     }
 
     pub(super) fn new(visitor: &'a mut dyn VisitorMut) -> Self {
-        Self { cursor: Cursor::default(), visitor, cloning: None }
+        Self { cursor: Cursor::default(), visitor, cloning: None, loaded_settings: None }
     }
 
     #[inline]
@@ -87,6 +90,14 @@ impl<'a> WalkerMut<'a> {
 
     pub(crate) fn value(&mut self, field: &mut dyn Persistent) -> Result<()> {
         self.visitor.visit_value(&self.cursor.path, ValueMut(field))
+    }
+
+    /// Lets a load bring the settings that a state dict has recorded up to date.
+    pub(crate) fn recorded_settings(&self, settings: &mut BTreeMap<String, Setting>) {
+        let Some(loaded) = self.loaded_settings else { return };
+        for (key, setting) in settings {
+            *setting = *loaded.get(&*joined(self.cursor.path.as_str(), key)).unwrap_or(setting);
+        }
     }
 
     /// Walks a tensor that is handed over under several names.

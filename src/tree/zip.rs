@@ -48,6 +48,14 @@ impl Partners {
                     other.shape()
                 );
             }
+            let differs = |&&other: &&usize| {
+                let bytes = |index: usize| leaves[index].tensor.to_bytes().ok();
+                other != index && bytes(other) != bytes(index)
+            };
+            if let Some(&other) = found.iter().find(differs) {
+                let (first, second) = (Quoted(leaves[index].path()), Quoted(leaves[other].path()));
+                bail!(Mismatch, "{first} and {second} are tied, but differ in the other tree");
+            }
             found.into_iter().for_each(|index| paired[index] = true);
             by_path.insert(ours.path().to_owned(), index);
         }

@@ -192,3 +192,22 @@ fn each_key_of_a_tie_is_reported_for_what_it_holds() {
     let keys = report["tensors"].as_array().unwrap().iter().map(|it| it["key"].clone());
     assert_eq!((Value::from_iter(keys), &report["compared"]), (json!(["x", "z"]), &json!(3)));
 }
+
+#[test]
+fn settings_are_shown_and_compared_where_both_sides_have_them() {
+    #[derive(paramtree::DeviceResident)]
+    struct Layer(paramtree::AnyTensor, usize);
+
+    let desk = Desk::new();
+    for heads in [8, 12] {
+        let layers = [(); 3].map(|()| Layer(vector(&[1.0_f32]), heads));
+        let mut dict = paramtree::DeviceResident::state_dict(&layers).unwrap();
+        desk.save(&heads.to_string(), &dict);
+        (0..3).for_each(|n| assert!(dict.remove_value(&format!("{n}.1"))));
+        desk.save("bare", &dict);
+    }
+    assert!(desk.ok(&["inspect", "8"]).contains("setting: {0..2}.1 = 8"));
+    let (status, report) = desk.json(&["diff", "8", "12"]);
+    assert_eq!((status, &report["values"][0]["b"]), (1, &12.into()));
+    desk.ok(&["diff", "8", "bare"]);
+}

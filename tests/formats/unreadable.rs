@@ -54,3 +54,20 @@ fn an_object_array_without_arrays_holds_no_tensor_data() {
     let file = std::fs::read(data("unusual/np-zip64.npz")).unwrap();
     assert_eq!(unreadable(file), ["complex", "records"]);
 }
+
+#[test]
+fn an_object_hides_data_only_if_no_key_covers_its_own_bytes() {
+    let view = |offset, shape: &[i64], strides: &[i64]| tensor("0", offset, shape, strides);
+    let beside = |keyed: Vec<Vec<u8>>, held| {
+        let keyed = keyed.into_iter().zip(0..).map(|(view, n)| (string(&format!("w{n}")), view));
+        let content = dict(keyed.chain([(string("object"), call("m", "Holder", [held]))]));
+        unreadable(zip(&[stored("a/data.pkl", &pickle(&content)), stored("a/data/0", &[0; 16])]))
+    };
+    let (front, transposed) = (view(0, &[2, 4], &[4, 1]), view(0, &[4, 2], &[1, 4]));
+    assert_eq!(beside(vec![front.clone(), transposed], view(8, &[8], &[1])), ["object"]);
+    assert!(beside(vec![front.clone()], front).is_empty());
+
+    let (even, odd) = (view(0, &[8], &[2]), view(1, &[7], &[2]));
+    assert!(beside(vec![even.clone()], even.clone()).is_empty());
+    assert_eq!(beside(vec![even], odd), ["object"]);
+}

@@ -163,6 +163,7 @@ fn no_cure_drops_what_changes_the_result() {
         (beside("h.#.weight_scale_inv"), "quantised"),
         (beside("h.#.lora_B.weight"), "adapter"),
         (beside("h.#.bias"), "results may depend"),
+        (beside("cls"), "results may depend"),
         (beside("lm_head.weight"), "results may depend"),
         ((deep(10), deep(12)), "12 items in the checkpoint and 10 in the model"),
         ((deep(12), deep(10)), "10 items in the checkpoint and 12 in the model"),
@@ -241,4 +242,15 @@ fn a_list_of_another_length_is_pointed_out_and_its_keys_paste_as_a_pattern() {
     assert_says(&message(six.clone(), &twelve), &expected);
     assert_says(&message(twelve.clone(), &six), &["6 items in the checkpoint and 12 in"]);
     assert_eq!(six.load(Load::new(&twelve).ignore("h.{6..11}.w")).unwrap().ignored().len(), 6);
+}
+
+#[test]
+fn a_selection_drops_no_adapter_and_names_its_rivals() {
+    let adapted = message(vectors(["a.w"]), vectors(["model.a.w", "lora.a.lora_A.w"]));
+    assert!(adapted.contains("adapter") && !adapted.contains(".select"), "{adapted}");
+    assert_says(
+        &message(vectors(["a.w"]), vectors(["model.a.w", "ema.a.w"])),
+        &["`model.`", "`ema.`"],
+    );
+    assert_says(&message(vectors(["a.weight"]), vectors(["a.kernel"])), &["`transpose`"]);
 }

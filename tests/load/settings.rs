@@ -36,7 +36,9 @@ fn assert_holds_the_settings(load: Load) {
     ];
     assert_says(&failure(ErrorKind::Mismatch, fresh.load(&load)), &expected);
     assert!(fresh.mean.is_lazy());
-    Adam { name: "second".into(), ..trained().unwrap() }.load(&load).unwrap();
+    let mut renamed = Adam { name: "second".into(), ..trained().unwrap() };
+    renamed.load(&load).unwrap();
+    assert_eq!(renamed.name, "second");
 }
 
 #[test]
@@ -137,5 +139,36 @@ fn metadata_with_the_name_of_the_record_stays_metadata() -> Result<()> {
         assert_holds_the_settings(Load::new(&file));
         assert_eq!(StateDict::read(&file)?.metadata()["paramtree.settings"], r#"{"t":1}"#);
     }
+    Ok(())
+}
+
+#[test]
+fn a_state_dict_takes_new_settings_from_a_load_or_an_edit() -> Result<()> {
+    let mut dict = Adam { t: 1, ..trained()? }.state_dict()?;
+    dict.load(trained()?.state_dict()?)?;
+    assert_holds_the_settings(Load::new(&dict));
+
+    dict.insert_value("t", 5)?;
+    Adam { t: 5, ..trained()? }.load(&dict)?;
+    dict.insert("t", paramtree::ndarray::arr0(7_i64));
+    assert_says(&failure(ErrorKind::Mismatch, trained()?.load(&dict)), &["`t`: saved as 7"]);
+    assert!(dict.remove_value("lr") && dict.settings().map(|(key, _)| key).eq(["amsgrad", "clip"]));
+    Ok(())
+}
+
+#[test]
+fn flattened_settings_of_one_name_are_each_checked() -> Result<()> {
+    #[derive(DeviceResident)]
+    struct Clock {
+        t: u64,
+    }
+
+    #[derive(DeviceResident)]
+    struct Both(#[resident(flatten)] Clock, #[resident(flatten)] Clock);
+
+    let both = |t| Both(Clock { t: 0 }, Clock { t });
+    both(1000).load(both(1000).state_dict()?)?;
+    let message = failure(ErrorKind::Mismatch, both(0).load(both(1000).state_dict()?));
+    assert_says(&message, &["`t#2`: saved as 1000"]);
     Ok(())
 }

@@ -115,13 +115,21 @@ fn another_tools_metadata_is_listed_only_if_it_looks_like_a_key() -> Result<()> 
     let read = StateDict::read(&file)?;
     assert_eq!(Vec::from_iter(read.keys()), ["embedding", "fc.weight", "lm.weight"]);
     assert_eq!(Vec::from_iter(read.metadata().keys()), ["head", "spec.base", "type"]);
-    let again = StateDict::read(File::of(&read, "safetensors").as_ref())?;
+    let saved = File::of(&read, "safetensors");
+    let (_, header) = safetensors::SafeTensors::read_metadata(&std::fs::read(&saved)?).unwrap();
+    assert_eq!(header.metadata().as_ref().unwrap()["type"], "embedding");
+    let again = StateDict::read(&saved)?;
     assert_eq!((again.len(), &*again.metadata()["type"]), (3, "embedding"));
 
     // A model that has such a leaf settles what the entry means.
     let leaves = ["embedding", "head", "fc.weight"].map(|key| (key, Tensor::<u8>::default()));
-    let mut model = std::collections::BTreeMap::from(leaves);
-    model.load(&file)?;
-    assert_eq!(model["head"].to_bytes()?, [7]);
+    let model = std::collections::BTreeMap::from(leaves);
+    for load in
+        [Load::new(&file), Load::new(&saved), Load::new(&file).only("head").allow_missing("*")]
+    {
+        let mut model = model.clone();
+        model.load(load)?;
+        assert_eq!(model["head"].to_bytes()?, [7]);
+    }
     Ok(())
 }

@@ -30,6 +30,11 @@ const PARAMETERS: &[(&str, usize)] = &[
 
 const BUFFERS: &[(&str, usize)] = &[
     ("step", 1),
+    ("state.0.sum", 2),
+    ("optG.state.12.prev", 2),
+    ("alphas_cumprod", 1),
+    ("betas", 1),
+    ("fc.fake_quant.scale", 1),
     ("trainer.global_step", 0),
     ("best_loss", 0),
     ("rotary_emb.inv_freq", 1),
@@ -238,5 +243,31 @@ fn a_tensor_that_would_become_all_zeros_is_an_error() -> Outcome {
         assert_fails(save(&[tiny]), ErrorKind::Mismatch, "`weight`: all of its f32 values");
     }
     assert!(tensors_of(&StateDict::read(folder.path())?) == earlier);
+    Ok(())
+}
+
+#[test]
+fn a_state_dict_remembers_what_is_no_parameter() -> Outcome {
+    #[derive(DeviceResident)]
+    struct Run {
+        w: Param<f32, Ix1>,
+        seen: Tensor<f32, Ix1>,
+        sq: StateDict,
+    }
+
+    let w = Param::from(arr1(&[1.0_f32, 2.0]));
+    let mut sq = (&w,).zeros_like_parameters()?;
+    sq.insert("0", arr1(&[1e-9_f32, 1.0]));
+    let (folder, run) = (tempdir()?, Run { w, seen: arr1(&[1001.0]).into(), sq });
+    let narrowed = |dict: &StateDict| -> Result<Vec<String>> {
+        dict.save(Save::new(&folder).dtype(DType::F16))?;
+        let saved = StateDict::scan(&folder)?.into_iter();
+        Ok(saved.filter(|(_, it)| it.dtype() == DType::F16).map(|(key, _)| key).collect())
+    };
+    assert_eq!(narrowed(&run.state_dict()?)?, ["w"]);
+    assert!(narrowed(&run.sq)?.is_empty());
+
+    let keys = ["w", "w_m", "w_v", "m_state.w", "v_state.w"];
+    assert_eq!(narrowed(&StateDict::from_iter(keys.map(|key| (key, arr1(&[1.0_f32])))))?, ["w"]);
     Ok(())
 }

@@ -143,3 +143,28 @@ fn a_parameter_named_like_a_setting_is_walked() {
     }
     assert_eq!(paths(&mut Layer { inner: Some(weight(1.0)) }), ["inner"]);
 }
+
+#[test]
+fn constant_arguments_serde_bounds_and_packed_settings_derive() {
+    const WIDTH: usize = 4;
+
+    #[derive(DeviceResident, Clone, Default)]
+    struct Sized<const N: usize>(Weight);
+
+    #[derive(DeviceResident, Clone, Default)]
+    struct Mlp<const N: usize> {
+        up: Sized<N>,
+        down: Option<Sized<WIDTH>>,
+    }
+
+    #[derive(DeviceResident)]
+    struct Borrowed<'a, T: serde::Deserialize<'a>>(T, PhantomData<&'a str>);
+
+    #[derive(DeviceResident)]
+    #[repr(C, packed)]
+    struct Packed(u8, u32, char);
+
+    let tree = (Mlp::<2>::default(), Borrowed(weight(1.0), PhantomData), Packed(1, 2, 'a'));
+    assert_eq!(saved_keys(&tree), ["0.up", "1.0"]);
+    assert_eq!(tree.state_dict().unwrap().settings().len(), 2);
+}

@@ -102,3 +102,13 @@ fn trees_that_share_a_node_are_not_zipped() {
     assert_fails(average.zip_leaves_mut(&model, |_, _, _| Ok(())), ErrorKind::InvalidTree, &words);
     model.deep_clone().unwrap().zip_leaves_mut(&model, |_, _, _| Ok(())).unwrap();
 }
+
+#[test]
+fn a_tie_is_not_paired_with_two_leaves_that_differ() {
+    let mut other = tied().state_dict().unwrap();
+    other.insert("head", weight(1.0));
+    tied().zip_leaves(&other, |_, _, _| Ok(())).unwrap();
+    other.insert("head", weight(2.0));
+    let zipped = tied().zip_leaves(&other, |_, _, _| Ok(()));
+    assert_fails(zipped, ErrorKind::Mismatch, &["`embed` and `head` are tied"]);
+}

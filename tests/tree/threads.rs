@@ -139,6 +139,33 @@ fn a_copy_takes_every_node_at_one_moment() {
 }
 
 #[test]
+fn writers_that_are_seldom_idle_do_not_starve_a_copy() {
+    let (nodes, done) =
+        (Vec::from_iter((0..12).map(|_| Shared::new(weight(0.0)))), AtomicBool::new(false));
+    let busy = Barrier::new(nodes.len() + 1);
+    let pause = |micros| thread::sleep(std::time::Duration::from_micros(micros));
+    thread::scope(|scope| {
+        for (node, n) in nodes.iter().zip(0..) {
+            let (done, busy) = (&done, &busy);
+            scope.spawn(move || {
+                busy.wait();
+                while !done.load(Relaxed) {
+                    let guard = node.write();
+                    pause(10_000 + 700 * n);
+                    drop(guard);
+                    pause(500);
+                }
+            });
+        }
+        busy.wait();
+        pause(30_000);
+        let copy = nodes.state_dict();
+        done.store(true, Relaxed);
+        assert_eq!(copy.unwrap().len(), 12);
+    });
+}
+
+#[test]
 fn a_guard_that_is_held_across_a_prefetch_is_an_error_and_no_deadlock() {
     let (table, device) = (Shared::new(weight(1.0)), own_device());
     // The third value is taken from its source before the guard, and fetched after it.

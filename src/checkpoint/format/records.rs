@@ -22,10 +22,10 @@ pub(crate) const SETTINGS_NAME: &str = "paramtree.settings";
 
 /// Turns each metadata entry whose value is a stored key, and whose name is not, into an alias.
 ///
-/// Our own files keep other such entries in records. In any other file `{"type": "embedding"}` is
-/// more likely a remark, so there the name has to look like a key too.
+/// Our own files have a record for any such entry that is no alias. In another file
+/// `{"type": "embedding"}` is more likely a remark, so there the name has to look like a key too.
 pub(super) fn link_aliases(catalog: &mut Catalog) {
-    let Catalog { entries, metadata, unlisted, .. } = catalog;
+    let Catalog { entries, metadata, .. } = catalog;
     if metadata.iter().all(|(name, text)| is_reserved(name, text)) {
         return;
     }
@@ -38,23 +38,22 @@ pub(super) fn link_aliases(catalog: &mut Catalog) {
             || ["weight", "bias"].contains(&last_segment(name))
             || parent(name).is_some_and(|parent| parents.contains(parent))
     };
-    let mut aliases = Vec::new();
-    metadata.retain(|name, text| {
-        if !is_alias(name, text, |key| stored.contains_key(key)) {
-            return true;
-        }
-        let kept = stored[text.as_str()];
-        let first = entries[kept].alias_of.unwrap_or(kept);
-        let is_listed = is_ours || looks_like_a_key(name);
-        if is_listed {
-            let view = entries[kept].view.clone();
-            aliases.push(Entry { key: name.clone(), view, alias_of: Some(first) });
-        } else {
-            unlisted.push((name.clone(), first));
-        }
-        !is_listed
+    let is_listed = |name: &String, text| match is_ours {
+        true => metadata.get(&format!("{METADATA_PREFIX}{name}")) != Some(text),
+        false => looks_like_a_key(name),
+    };
+    let aliases = metadata.iter().filter(|&(name, text)| {
+        is_alias(name, text, |key| stored.contains_key(key)) && is_listed(name, text)
     });
-    entries.append(&mut aliases);
+    let aliases = aliases.map(|(name, text)| {
+        let kept = stored[text.as_str()];
+        let Entry { view, alias_of, .. } = &entries[kept];
+        Entry { key: name.clone(), view: view.clone(), alias_of: alias_of.or(Some(kept)) }
+    });
+    for alias in aliases.collect::<Vec<_>>() {
+        metadata.remove(&alias.key);
+        entries.push(alias);
+    }
 }
 
 fn last_segment(key: &str) -> &str {

@@ -57,5 +57,5 @@ pub(crate) fn read_deferred(
             patch.set(item.slot, tensor);
         }
     }
-    patch.apply(tree, |_, _| Ok(()))
+    patch.apply(tree)
 }

@@ -44,6 +44,7 @@ fn keys_after<'a>(steps: &'a [Rename], catalog: &'a Catalog) -> impl Iterator<It
         .chain(catalog.settings.keys())
         .chain(catalog.skipped.iter().map(|skipped| &skipped.key));
     let inner = catalog.values.iter().flat_map(|(key, value)| flattened(key, value));
+    let stored = stored.chain(catalog.possible_aliases().into_iter().map(|(alias, _)| alias));
     let keys = stored.map(Cow::from).chain(inner.map(|(key, _)| key.into()));
     keys.filter_map(|key| steps.iter().try_fold(key, |key, step| step.apply(key)))
 }

@@ -51,11 +51,11 @@ impl Load {
         twins::compare(&opened, &twins)?;
 
         if self.in_place {
-            emptied.apply(tree, |_, _| Ok(()))?;
+            emptied.apply(tree)?;
         }
         let mut patch = Patch::new(slots, opened.read(&jobs, &self.observer)?);
         deferred.into_iter().for_each(|(slot, tensor)| patch.set(slot, tensor));
-        patch.apply(tree, |path, mut field| {
+        patch.apply_loaded(tree, &offers.settings, |path, mut field| {
             values.get(path.as_str()).map_or(Ok(()), |value| field.set(value))
         })?;
         Ok(report)

@@ -28,7 +28,7 @@ pub(super) struct Offer<'a> {
 pub(super) struct Offers<'a> {
     pub tensors: IndexMap<Cow<'a, str>, Offer<'a>, RandomState>,
     pub values: IndexMap<Cow<'a, str>, &'a Plain>,
-    pub settings: BTreeMap<Cow<'a, str>, Setting>,
+    pub settings: BTreeMap<String, Setting>,
     /// Aliases that count only for a leaf that asks for one.
     unlisted: IndexMap<Cow<'a, str>, Offer<'a>>,
     pub ignored: Vec<Cow<'a, str>>,
@@ -74,11 +74,11 @@ impl<'a> Offers<'a> {
             }
         }
         for (stored, &setting) in &catalog.settings {
-            offers.settings.extend(load.chosen(stored).map(|key| (key, setting)));
+            offers.settings.extend(load.chosen(stored).map(|key| (key.into_owned(), setting)));
         }
-        for (stored, id) in &catalog.unlisted {
-            let recipe = Recipe::from(&catalog.entries[*id].view);
-            let offer = Offer { recipe, id: *id, consumed: false };
+        for (stored, id) in catalog.possible_aliases() {
+            let recipe = Recipe::from(&catalog.entries[id].view);
+            let offer = Offer { recipe, id, consumed: false };
             offers.unlisted.extend(load.chosen(stored).map(|key| (key, offer)));
         }
         offers.add_sources(load, mismatch);

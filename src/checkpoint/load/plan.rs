@@ -61,10 +61,9 @@ impl<'a> Plan<'a> {
         planner.plan.report.loaded = list_of(leaves);
         inventory.leaves.into_iter().try_for_each(|item| planner.match_leaf(item))?;
         let values = Values::new(load, opened, offers);
-        inventory
-            .settings
-            .into_iter()
-            .for_each(|(key, own)| planner.check_setting(&values, key, own));
+        for (key, own) in inventory.settings {
+            planner.check_setting(&values, key, own)?;
+        }
         if !inventory.values.is_empty() {
             let mut fields = inventory.values.into_iter();
             fields.try_for_each(|(names, ())| planner.match_field(&values, names))?;
@@ -219,14 +218,20 @@ impl<'a> Planner<'a> {
     }
 
     /// A load leaves a setting as it is, so it has to be what it was at the save.
-    fn check_setting(&mut self, values: &Values<'_>, key: String, own: Setting) {
-        let value = values.plain(&key).and_then(|value| value.as_setting());
+    fn check_setting(&mut self, values: &Values<'_>, key: String, own: Setting) -> Result<()> {
+        let value = match self.offers.tensors.contains_key(&*key) {
+            true => values.find(&key, &mut self.used)?,
+            false => values.plain(&key),
+        };
+        let value = value.and_then(|value| value.as_setting());
         let stored = self.offers.settings.get(&*key).copied().or(value);
         if let Some(stored) = stored.filter(|&stored| !own.agrees_with(stored)) {
+            let (stored, own) = (stored.in_digits_of(own), own.in_digits_of(own));
             self.mismatch.unfit(&key, format!("saved as {stored}, and the model has {own}"));
             self.mismatch.settings.push(key.clone());
         }
         self.fields.extend(value.map(|_| key));
+        Ok(())
     }
 
     fn find_unused(&mut self) {

@@ -84,7 +84,7 @@ impl fmt::Display for LoadReport {
             (self.unused.len(), "unused"),
             (self.ignored.len(), "ignored"),
             (self.offloaded.len(), "left on disk"),
-            (self.skipped.len(), "unreadable"),
+            (self.skipped.len(), "passed over"),
         ];
         counts.iter().filter(|(count, _)| *count > 0).try_for_each(|(n, w)| write!(f, ", {n} {w}"))
     }

@@ -15,7 +15,7 @@ use super::load::Listing;
 use super::plain::{self, Plain};
 use crate::error::{Quoted, Result, bail};
 use crate::tensor::AnyTensor;
-use crate::tree::{DeviceResident, Inventory, Setting, Walker, WalkerMut, saved_keys};
+use crate::tree::{DeviceResident, Inventory, Item, Role, Setting, Walker, WalkerMut, saved_keys};
 
 /// Tensors by key, in the order in which they were stored or inserted.
 ///
@@ -87,15 +87,21 @@ impl StateDict {
 
     /// What saving `tree` would store. The tensors share their data with its leaves.
     pub(crate) fn of(tree: &(impl DeviceResident + ?Sized)) -> Result<Self> {
-        let Inventory { mut leaves, values, settings, metadata } =
-            Inventory::take(tree, |_, value| Plain::from_serialize(&value))?;
+        let mut inventory = Inventory::take(tree, |_, value| Plain::from_serialize(&value))?;
+        let settings = inventory.take_settings();
+        let Inventory { mut leaves, values, metadata, .. } = inventory;
         leaves.retain(|item| saved_keys(&item.names).next().is_some());
+        let is_parameter = |item: &Item| item.as_leaf().role() == Role::Parameter;
+        let has_parameters = leaves.iter().any(is_parameter);
+        let is_state = |item: &Item| item.is_state() || (has_parameters && !is_parameter(item));
+        let state = (0..leaves.len()).filter(|&slot| is_state(&leaves[slot])).collect();
         let (tensors, names): (_, Vec<_>) =
             leaves.into_iter().map(|it| (it.tensor, it.names)).unzip();
         let keys = names.iter().zip(0..).flat_map(|(it, n)| saved_keys(it).map(move |k| (k, n)));
         let values = (values.iter())
             .flat_map(|(names, value)| saved_keys(names).map(|key| (key.into(), value.clone())));
-        let (tensors, values) = (Table::new(tensors, keys), values.collect());
+        let (mut tensors, values) = (Table::new(tensors, keys), values.collect());
+        tensors.state = state;
         Ok(Self { tensors, values, settings, metadata, foreign_values: false })
     }
 
@@ -106,7 +112,10 @@ impl StateDict {
             bail!(Unfilled, "{} has no shape yet; load the model first", Quoted(item.path()));
         }
         let models: Vec<_> = parameters.iter().map(|item| &item.tensor).collect();
-        Ok(parameters.iter().map(|item| item.path()).zip(AnyTensor::zeros_like(&models)?).collect())
+        let paths = parameters.iter().map(|item| item.path()).zip(0..);
+        let mut tensors = Table::new(AnyTensor::zeros_like(&models)?, paths);
+        tensors.state = (0..models.len()).collect();
+        Ok(Self { tensors, ..Self::default() })
     }
 
     /// The number of keys that name a tensor. Each key of a tie counts.
@@ -142,7 +151,7 @@ impl StateDict {
         tensor: impl Into<AnyTensor>,
     ) -> Option<AnyTensor> {
         let key = key.into();
-        self.values.remove(&key);
+        self.remove_value(&key);
         self.tensors.insert(key, tensor.into())
     }
 
@@ -152,7 +161,7 @@ impl StateDict {
         if !self.tensors.tie(&alias, key) {
             bail!(Mismatch, "the state dict has no tensor {} to tie to", Quoted(key));
         }
-        self.values.remove(&alias);
+        self.remove_value(&alias);
         Ok(())
     }
 
@@ -197,42 +206,43 @@ impl StateDict {
         self.values.iter().map(|(key, value)| (&**key, value))
     }
 
+    /// The numeric and `bool` settings of the tree that it came from, sorted by key.
+    pub fn settings(&self) -> impl ExactSizeIterator<Item = (&str, impl fmt::Display)> {
+        self.settings.iter().map(|(key, setting)| (&**key, setting))
+    }
+
     /// The plain value under `key`, as a `T`.
     pub fn value<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         self.values.get(key).map(|value| plain::read(value).map_err(|e| e.at(key))).transpose()
     }
 
-    /// Puts a plain value under `key`, in place of any value or tensor that was there.
+    /// Puts a plain value under `key`, in place of any value, setting or tensor that was there.
     pub fn insert_value(&mut self, key: impl Into<String>, value: impl Serialize) -> Result<()> {
         let key = key.into();
         let value = Plain::from_serialize(&value).map_err(|error| error.at(&key))?;
         self.remove(&key);
+        self.settings.remove(&key);
         self.values.insert(key, value);
         Ok(())
     }
 
-    /// Takes out the plain value under `key`, and tells whether there was one.
+    /// Takes out the plain value or the setting under `key`, and tells whether there was one.
     pub fn remove_value(&mut self, key: &str) -> bool {
-        self.values.remove(key).is_some()
+        self.values.remove(key).is_some() | self.settings.remove(key).is_some()
     }
 }
 
 impl DeviceResident for StateDict {
     fn walk(&self, walker: &mut Walker<'_>) -> Result<()> {
-        self.tensors.try_for_each(|key, tensor, is_tied| match is_tied {
-            true => walker.tied_field(key, tensor),
-            false => walker.field(key, tensor),
-        })?;
-        self.settings.iter().for_each(|(key, &setting)| walker.setting(key, setting));
+        self.tensors.walk(walker)?;
+        walker.recorded_settings(&self.settings);
         walker.metadata(&self.metadata);
         self.values.iter().try_for_each(|(key, value)| walker.persistent(key, value))
     }
 
     fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
-        self.tensors.try_for_each_mut(|key, tensor, is_tied| match is_tied {
-            true => walker.tied_field(key, tensor),
-            false => walker.field(key, tensor),
-        })?;
+        self.tensors.walk_mut(walker)?;
+        walker.recorded_settings(&mut self.settings);
         self.values.iter_mut().try_for_each(|(key, value)| walker.persistent(key, value))
     }
 }

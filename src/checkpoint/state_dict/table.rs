@@ -2,11 +2,13 @@
 
 use std::fmt;
 
+use foldhash::HashSet;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use crate::error::Result;
 use crate::tensor::AnyTensor;
+use crate::tree::{Walker, WalkerMut};
 
 #[derive(Clone, Default)]
 pub(super) struct Table {
@@ -17,6 +19,8 @@ pub(super) struct Table {
     slots: Vec<AnyTensor>,
     /// How many keys name each slot.
     counts: Vec<usize>,
+    /// The slots whose tensors are known to be no parameters.
+    pub state: HashSet<usize>,
     /// The slots that no key names.
     free: Vec<usize>,
 }
@@ -48,11 +52,14 @@ impl Table {
 
     /// Gives `key` a tensor of its own, and returns the one that it named.
     pub fn insert(&mut self, key: String, tensor: AnyTensor) -> Option<AnyTensor> {
+        // New values for a key leave it what it was.
+        let was_state = self.keys.get(&key).is_some_and(|link| self.state.contains(&link.slot));
         let slot = self.free.pop().unwrap_or(self.slots.len());
         match self.slots.get_mut(slot) {
             Some(free) => *free = tensor,
             None => self.slots.push(tensor),
         }
+        self.state.extend(was_state.then_some(slot));
         self.counts.resize(self.slots.len(), 0);
         self.point(key, slot)
     }
@@ -109,6 +116,7 @@ impl Table {
             return self.slots[slot].clone();
         }
         self.free.push(slot);
+        self.state.remove(&slot);
         let nothing = AnyTensor::lazy(self.slots[slot].dtype(), &[]);
         std::mem::replace(&mut self.slots[slot], nothing)
     }
@@ -130,20 +138,20 @@ impl Table {
         })
     }
 
-    /// Calls `each` with every key, its tensor, and whether that has other keys.
-    pub fn try_for_each(
-        &self,
-        mut each: impl FnMut(&str, &AnyTensor, bool) -> Result<()>,
-    ) -> Result<()> {
-        self.order().try_for_each(|(key, slot)| each(key, &self.slots[slot], self.counts[slot] > 1))
+    pub fn walk(&self, walker: &mut Walker<'_>) -> Result<()> {
+        self.order().try_for_each(|(key, slot)| {
+            walker.state(self.state.contains(&slot), |walker| match self.counts[slot] {
+                1 => walker.field(key, &self.slots[slot]),
+                _ => walker.tied_field(key, &self.slots[slot]),
+            })
+        })
     }
 
-    pub fn try_for_each_mut(
-        &mut self,
-        mut each: impl FnMut(&str, &mut AnyTensor, bool) -> Result<()>,
-    ) -> Result<()> {
-        Order::new(&self.keys, self.first)
-            .try_for_each(|(key, slot)| each(key, &mut self.slots[slot], self.counts[slot] > 1))
+    pub fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
+        Order::new(&self.keys, self.first).try_for_each(|(key, slot)| match self.counts[slot] {
+            1 => walker.field(key, &mut self.slots[slot]),
+            _ => walker.tied_field(key, &mut self.slots[slot]),
+        })
     }
 }
 

@@ -96,8 +96,8 @@ fn print(message: &str) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-/// Runs a save's progress callback, so that [`finish_all`] can tell if it never returns.
-pub(super) fn watching<T>(callback: impl FnOnce() -> T) -> T {
+/// Runs a save's callback, so that [`finish_all`] can tell if it never returns.
+pub(crate) fn watching<T>(callback: impl FnOnce() -> T) -> T {
     struct Ended;
     impl Drop for Ended {
         fn drop(&mut self) {

@@ -30,8 +30,8 @@ pub(crate) struct Stored<'a> {
     pub aliases: Vec<&'a str>,
     pub dtype: DType,
     pub shape: &'a [usize],
-    /// Only a tree knows its parameters: every tensor of a file is a buffer here.
-    pub role: Role,
+    /// `None` for a tensor of a file, and for a bare `Tensor`: some programs keep weights in those.
+    pub role: Option<Role>,
 }
 
 /// Bytes `offset..offset + len` of `Contents::tensors[tensor]`, dense, in C order and little

@@ -69,7 +69,7 @@ impl Dtypes {
             floats.flat_map(|(n, tensor)| tensor.keys().map(move |key| (key, n))).collect();
         for (pattern, dtype) in &self.by_pattern {
             // A program may name each of its keys, so those are looked up.
-            let found: Vec<usize> = if pattern.wildcards() == 0 && !pattern.has_indices() {
+            let found: Vec<usize> = if pattern.is_exact() {
                 floats.get(pattern.as_str()).copied().into_iter().collect()
             } else {
                 floats.iter().filter(|(key, _)| pattern.matches(key)).map(|(_, &n)| n).collect()
@@ -110,7 +110,7 @@ impl<'a> Roles<'a> {
         let moments = keys().filter(|(key, _)| partner_keys(key).next().is_some());
         let quantised = keys().filter(|(_, it)| it.dtype.size() == 1 && it.dtype != DType::Bool);
         Self {
-            declared: tensors.iter().any(|tensor| tensor.role == Role::Parameter),
+            declared: tensors.iter().any(|tensor| tensor.role == Some(Role::Parameter)),
             possible_moments: moments.map(|(key, tensor)| (key, tensor.shape)).collect(),
             quantised_layers: quantised.map(|(key, _)| layer_and_name(key).0).collect(),
         }
@@ -118,10 +118,11 @@ impl<'a> Roles<'a> {
 
     fn is_parameter(&self, tensor: &Stored<'_>) -> bool {
         tensor.keys().all(|key| {
-            let by_itself = match self.declared {
+            let by_itself = match tensor.role {
                 // Moments that began as a clone of the model are `Param`s too.
-                true => tensor.role == Role::Parameter && !is_optimizer_state_or_scale(key),
-                false => Role::guess(key, tensor.dtype, tensor.shape.len()) == Role::Parameter,
+                Some(role) => role == Role::Parameter && !is_optimizer_state_or_scale(key),
+                None if self.declared => false,
+                None => Role::guess(key, tensor.dtype, tensor.shape.len()) == Role::Parameter,
             };
             by_itself && !self.is_moment(key, tensor.shape) && !self.scales_a_sibling(key)
         })
@@ -143,10 +144,10 @@ fn layer_and_name(key: &str) -> (&str, &str) {
     key.rsplit_once('.').unwrap_or(("", key))
 }
 
-/// Where the other moment would be if `key` were one: `state.v.w` for `state.m.w`.
+/// Where the other moment would be if `key` were one: `state.v.w` for `state.m.w`, `w_v` for `w_m`.
 fn partner_keys(key: &str) -> impl Iterator<Item = String> {
-    let starts = std::iter::once(0).chain(key.match_indices('.').map(|(dot, _)| dot + 1));
-    starts.zip(key.split('.')).flat_map(move |(start, segment)| {
+    let starts = std::iter::once(0).chain(key.match_indices(['.', '_']).map(|(at, _)| at + 1));
+    starts.zip(key.split(['.', '_'])).flat_map(move |(start, segment)| {
         let pairs = MOMENTS.iter().filter(move |pair| pair.contains(&segment));
         pairs.map(move |&[first, second]| {
             let other = if segment == first { second } else { first };

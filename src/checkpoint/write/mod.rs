@@ -21,7 +21,7 @@ mod target;
 use std::fs::File;
 use std::path::Path;
 
-pub(crate) use self::background::{Background, report};
+pub(crate) use self::background::{Background, report, watching};
 use self::cast::Cast;
 pub(crate) use self::contents::{Contents, Source, Span, Stored};
 use self::copies::Copies;
@@ -92,16 +92,16 @@ pub(crate) fn write<'a>(
     }
     // The commit looks again. This spares writing what cannot be committed.
     replace::check_replaceable(&target)?;
-    check_visible(&target)?;
+    check_visible(&target, &ticket)?;
+    let (dtypes, kept) = options.dtypes.choose(&contents.tensors, target.kind)?;
+    let mut cast = Cast::new(&mut contents, dtypes, source);
     let has_aliases = target.kind == Kind::Safetensors
         && contents.tensors.iter().any(|tensor| !tensor.aliases.is_empty());
     let mut folders = contents.origin.into_iter().chain([&*target.folder]);
     let source: &mut dyn Source = match has_aliases && folders.any(denies_ties) {
-        true => &mut Copies::new(&mut contents, source),
-        false => source,
+        true => &mut Copies::new(&mut contents, &mut cast),
+        false => &mut cast,
     };
-    let (dtypes, kept) = options.dtypes.choose(&contents.tensors, target.kind)?;
-    let mut source = Cast::new(&mut contents, dtypes, source);
     contents.check()?;
 
     let parts = shards::split(&contents.tensors, options.max_shard_bytes);
@@ -111,7 +111,7 @@ pub(crate) fn write<'a>(
         Kind::Npz => vec![layout::npz(&contents, options.slash_names)?],
     };
     let order = layouts.iter().flat_map(Layout::tensors).collect();
-    let mut feed = Feed::new(&contents.tensors, order, &mut source, observer)?;
+    let mut feed = Feed::new(&contents.tensors, order, source, observer)?;
     let mut fill = |file: &File, layout: &Layout| -> Result<()> {
         // Where no rename follows, a file that was cut off must not look whole.
         let reserve = if options.atomic { layout.least_len(&contents.tensors) } else { 0 };
@@ -135,7 +135,7 @@ pub(crate) fn write<'a>(
             }
         }
         ticket.wait_for_earlier();
-        check_visible(&target)?;
+        check_visible(&target, &ticket)?;
         draft.commit(&index)?;
     } else {
         ticket.wait_for_earlier();
@@ -146,8 +146,10 @@ pub(crate) fn write<'a>(
 }
 
 /// Fails if a load of the folder would take other weights than those that are about to be saved.
-fn check_visible(target: &Target) -> Result<()> {
-    let Some(other) = shadowing(&target.file())? else { return Ok(()) };
+fn check_visible(target: &Target, ticket: &Ticket) -> Result<()> {
+    let Some(other) = shadowing(&target.file(), |path| ticket.is_behind(path))? else {
+        return Ok(());
+    };
     let other = other.strip_prefix(&target.folder).unwrap_or(&other).to_string_lossy();
     bail!(
         InvalidInput,

@@ -61,6 +61,12 @@ impl Ticket {
         lock(&QUEUE).insert(self.0.clone(), Some(thread::current().id()));
     }
 
+    /// Whether a save to `file` started before this one, and has not ended.
+    pub fn is_behind(&self, file: &Path) -> bool {
+        let front = Place::front(file);
+        lock(&QUEUE).range(&front..&front.with_number(self.0.number)).next().is_some()
+    }
+
     /// Waits until each earlier save of this checkpoint has committed or failed.
     pub fn wait_for_earlier(&self) {
         let front = self.0.with_number(0);

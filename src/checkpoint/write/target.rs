@@ -49,6 +49,9 @@ impl Target {
         if is_url(&path.to_string_lossy()) {
             bail!(InvalidInput, "this is a URL, and only a local path can be saved to");
         }
+        if path.starts_with("~") && !Path::new("~").exists() {
+            bail!(InvalidInput, "only a shell expands `~`; give the home folder's own path");
+        }
         // Absolute, so that it stays the same if the working folder changes.
         let mut file = path::absolute(path)?;
         let sharding = options.max_shard_bytes.is_some();
@@ -167,7 +170,9 @@ impl Kind {
                 bail!(Format, ".{extension} files cannot be written; use .safetensors, .pt or .npz")
             }
             "json" => bail!(InvalidInput, "a .json path must be an index, named `FILE.index.json`"),
-            _ => Self::Safetensors,
+            "safetensors" | "" => Self::Safetensors,
+            // `model.pt.tmp` is about to be renamed.
+            _ => Self::of(&file.with_extension("")).unwrap_or(Self::Safetensors),
         })
     }
 }

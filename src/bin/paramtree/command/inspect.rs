@@ -246,6 +246,7 @@ struct Report<'a> {
     bytes: u64,
     tensors: Vec<TensorReport<'a>>,
     values: BTreeMap<&'a str, &'a Value>,
+    settings: &'a BTreeMap<String, Value>,
     metadata: &'a BTreeMap<String, String>,
     /// The type of each key that cannot be read.
     skipped: &'a BTreeMap<String, String>,
@@ -289,6 +290,7 @@ impl<'a> Report<'a> {
             bytes: outline.bytes(),
             tensors: tensors.iter().map(describe).collect(),
             values: contents.values.iter().map(|(key, value)| (&**key, value)).collect(),
+            settings: &contents.settings,
             metadata: contents.checkpoint.metadata(),
             skipped: &contents.skipped,
             unreadable: &contents.unreadable,
@@ -306,7 +308,15 @@ impl<'a> Report<'a> {
         let metadata =
             self.metadata.iter().map(|(name, text)| format!("metadata: {name} = {text}"));
         let objects = self.skipped.iter().filter(|(key, _)| !self.unreadable.contains_key(*key));
+        let mut alike = IndexMap::<_, Vec<_>>::new();
+        for (key, value) in self.settings {
+            alike.entry(value.to_string()).or_default().push(&**key);
+        }
+        let settings = alike.into_iter().flat_map(|(value, keys)| {
+            outline::fold(keys).into_iter().map(move |keys| format!("setting: {keys} = {value}"))
+        });
         let mut notes: String = metadata
+            .chain(settings)
             .chain(objects.map(|(key, kind)| format!("not read: {key}, a {kind}")))
             .map(|note| text::cut(&text::escape(&note), width) + "\n")
             .collect();

@@ -121,6 +121,7 @@ pub struct Contents {
     /// The chosen keys, with lazy tensors.
     pub dict: StateDict,
     pub values: Vec<(String, Value)>,
+    pub settings: BTreeMap<String, Value>,
     /// The type of each chosen key that cannot be read. An object's plain attributes are a value too.
     pub skipped: BTreeMap<String, String>,
     /// Those of `skipped` that are or hold tensor data.
@@ -140,6 +141,11 @@ impl Contents {
 
         let read = |(key, _): (&str, _)| Ok((key.into(), dict.value(key)?.unwrap_or(Value::Null)));
         let values = dict.plain_values().map(read).collect::<Result<_>>()?;
+        let settings = dict.settings().map(|(key, setting)| {
+            let text = setting.to_string();
+            (key.into(), serde_json::from_str(&text).unwrap_or(Value::Text(text)))
+        });
+        let settings = settings.collect();
         let mut origins = HashMap::new();
         if selection.select.is_some() || selection.strip_prefix.is_some() {
             let stored = StateDict::scan(&checkpoint)?;
@@ -149,7 +155,7 @@ impl Contents {
         }
         let skipped = selection.choose(&checkpoint, checkpoint.skipped())?;
         let unreadable = selection.choose(&checkpoint, checkpoint.unreadable())?;
-        Ok(Self { name, checkpoint, dict, values, skipped, unreadable, origins })
+        Ok(Self { name, checkpoint, dict, values, settings, skipped, unreadable, origins })
     }
 
     /// Fails if any of the chosen tensor data cannot be read, for a command whose answer needs all.

@@ -6,14 +6,17 @@ use std::path::{Path, PathBuf};
 use super::{FOREIGN_EXTENSIONS, index_of_shard, is_present, name_of, tools};
 use crate::checkpoint::format::distributed;
 use crate::checkpoint::format::index::Index;
+use crate::checkpoint::format::sniff::{self, Content};
 use crate::checkpoint::input::Input;
 use crate::error::{Error, Quoted, Result, bail, err};
 
 const EXTENSIONS: [&str; 7] = ["safetensors", "bin", "pt", "pth", "ckpt", "npz", "npy"];
 
 /// What transformers' `Trainer` and accelerate save beside a model, less a number such as `_1`.
-const TRAINING_STATE: [&str; 9] = [
+const TRAINING_STATE: [&str; 11] = [
+    "optim",
     "optimizer",
+    "lr_scheduler",
     "scheduler",
     "scaler",
     "sampler",
@@ -28,6 +31,13 @@ const TRAINING_STATE: [&str; 9] = [
 pub(in crate::checkpoint::format) fn is_checkpoint_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     EXTENSIONS.contains(&extension(&name)) || name.ends_with(".pth.tar")
+}
+
+/// Whether a file has no extension, as `step-200` or `loss-0.25`, and starts like a checkpoint.
+fn is_bare_checkpoint(path: &Path) -> bool {
+    extension(&name_of(path)).bytes().all(|byte| byte.is_ascii_digit())
+        && (Input::open(path).and_then(|input| sniff::content(&input)))
+            .is_ok_and(|content| content != Content::Json)
 }
 
 fn extension(name: &str) -> &str {
@@ -64,7 +74,9 @@ impl Listing {
                 _ if path.is_dir() => &mut listing.subfolders,
                 _ if distributed::is_rank_file(&name) => &mut listing.rank_files,
                 other if FOREIGN_EXTENSIONS.contains(&other) => &mut listing.foreign,
-                _ if !is_index && !is_checkpoint_name(&name) => continue,
+                _ if !is_index && !is_checkpoint_name(&name) && !is_bare_checkpoint(&path) => {
+                    continue;
+                }
                 _ if is_training_state(&name) => &mut listing.training_state,
                 _ if is_index => &mut listing.indexes,
                 _ => &mut listing.files,
@@ -129,6 +141,10 @@ pub(super) fn only_checkpoint(folder: &Path) -> Result<PathBuf> {
     }
     if candidates.is_empty() {
         candidates.clone_from(&listing.foreign);
+    } else {
+        // Sharded saves make a folder for each step, where others make a file.
+        let holds_weights = |part: &&PathBuf| matches!(tools::weights(part), Ok(Some(_)));
+        candidates.extend(listing.subfolders.iter().filter(holds_weights).cloned());
     }
 
     let names: Vec<_> = candidates.iter().map(|path| name_of(path)).collect();

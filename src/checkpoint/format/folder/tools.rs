@@ -61,7 +61,11 @@ impl Tool {
 #[derive(Default, Deserialize)]
 struct Config {
     transformers_weights: Option<String>,
-    tie_word_embeddings: Option<serde_json::Value>,
+    #[serde(default)]
+    tie_word_embeddings: serde_json::Value,
+    /// Where a model of text and images keeps its language model's options.
+    #[serde(default)]
+    text_config: serde_json::Value,
     #[serde(rename = "_diffusers_version")]
     diffusers_version: Option<String>,
 }
@@ -124,7 +128,9 @@ pub(super) fn weights(folder: &Path) -> Result<Option<PathBuf>> {
 
 /// Whether transformers would leave the head of the model in `folder` untied.
 pub(crate) fn denies_ties(folder: &Path) -> bool {
-    Config::read(folder).is_ok_and(|config| config.tie_word_embeddings == Some(false.into()))
+    Config::read(folder).is_ok_and(|config| {
+        config.tie_word_embeddings == false || config.text_config["tie_word_embeddings"] == false
+    })
 }
 
 /// The one that a tool would load, if all of `names` are forms of one variant of its weights.
@@ -139,7 +145,8 @@ pub(super) fn only_variant(folder: &Path, names: &[String]) -> Option<PathBuf> {
 ///
 /// Only a name that a tool looks for stands for the folder's model, so no other can be shadowed:
 /// `step-200.safetensors` and `optimizer.pt` may lie beside anything. The folder is not listed.
-pub(crate) fn shadowing(file: &Path) -> Result<Option<PathBuf>> {
+/// `is_coming` tells whether an earlier save is about to write a file.
+pub(crate) fn shadowing(file: &Path, is_coming: impl Fn(&Path) -> bool) -> Result<Option<PathBuf>> {
     let (folder, name) = (file.parent().unwrap_or(Path::new("")), name_of(file));
     // The save replaces both forms.
     let is_own = |path: &Path| path == file || path == Index::beside(file);
@@ -155,7 +162,8 @@ pub(crate) fn shadowing(file: &Path) -> Result<Option<PathBuf>> {
         // An adapter or a variant is asked for as such, so only its own other forms can hide it.
         Some((tool, variant)) => tool.names(variant),
     };
-    Ok(first_present(folder, names.into_iter().take_while(|name| !is_own(&folder.join(name)))))
+    let mut preferred = names.iter().map(|name| folder.join(name)).take_while(|path| !is_own(path));
+    Ok(preferred.find(|path| is_present(path) || is_coming(path)))
 }
 
 #[cfg(test)]
@@ -171,7 +179,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         others.iter().for_each(|name| fs::write(folder.path().join(name), "").unwrap());
         fs::write(folder.path().join("config.json"), config).unwrap();
-        shadowing(&folder.path().join(saved)).unwrap().map(|path| name_of(&path))
+        shadowing(&folder.path().join(saved), |_| false).unwrap().map(|path| name_of(&path))
     }
 
     #[test]

@@ -4,6 +4,7 @@
 //! places, and then names each storage that is still not accounted for.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use super::Storages;
 use super::tensor::{self, Storage, Tensor};
@@ -27,8 +28,10 @@ pub(super) struct Hidden<'p, 'a> {
     storages: &'p Storages<'p>,
     /// By [`Pickle::node`]: it has a key, or was searched and holds no data.
     accounted: Vec<bool>,
-    /// By blob: the bytes of its tensors that have keys.
-    keyed_bytes: Vec<u64>,
+    /// The views that have keys, and skip some bytes between their first and their last.
+    keyed_sparse: HashSet<View>,
+    /// The blob and the bytes of each other one. They are sorted and merged before the search.
+    keyed_ranges: Vec<(usize, Range<u64>)>,
     /// By blob: something that has a key, or is named as unreadable, refers to it.
     is_named: Vec<bool>,
     /// What the catalog lists as skipped already, with all that is in it.
@@ -42,7 +45,8 @@ impl<'p, 'a> Hidden<'p, 'a> {
             pickle,
             storages,
             accounted: vec![false; pickle.nodes()],
-            keyed_bytes: vec![0; storages.blobs.len()],
+            keyed_sparse: HashSet::new(),
+            keyed_ranges: Vec::new(),
             is_named: vec![false; storages.blobs.len()],
             listed: Vec::new(),
             places: Vec::new(),
@@ -58,8 +62,11 @@ impl<'p, 'a> Hidden<'p, 'a> {
 
     /// Notes a view that has a key. Each is to be noted once.
     pub fn keyed(&mut self, view: &View) {
-        let bytes = &mut self.keyed_bytes[view.blob];
-        *bytes = bytes.saturating_add(view.stored_bytes());
+        if view.has_gaps() {
+            self.keyed_sparse.insert(view.clone().simplified());
+        } else {
+            self.keyed_ranges.push((view.blob, view.bytes()));
+        }
         self.is_named[view.blob] = true;
     }
 
@@ -79,6 +86,12 @@ impl<'p, 'a> Hidden<'p, 'a> {
     /// Adds all that holds data and has no key to `skipped`.
     pub fn report(mut self, skipped: &mut Vec<Skipped>) -> Result<()> {
         let pickle = self.pickle;
+        self.keyed_ranges.sort_unstable_by_key(|(blob, range)| (*blob, range.start));
+        self.keyed_ranges.dedup_by(|(blob, next), (own, range)| {
+            let touches = blob == own && next.start <= range.end;
+            range.end = if touches { range.end.max(next.end) } else { range.end };
+            touches
+        });
         for value in std::mem::take(&mut self.listed) {
             if let Some(node) = pickle.node(value) {
                 self.accounted[node] = false;
@@ -120,18 +133,21 @@ impl<'p, 'a> Hidden<'p, 'a> {
     fn search(&mut self, start: Value<'a>) -> Result<(Option<String>, Vec<usize>)> {
         let pickle = self.pickle;
         let (mut has_tensor, mut rarer, mut searched) = (false, None, Vec::new());
-        // Each value goes with the unreadable tensor around it, whose kind is the better cause.
-        let mut pending = vec![(start, None)];
-        while let Some((value, mut around)) = pending.pop() {
+        // Each value goes with the unreadable tensor around it, whose kind is the better cause, and
+        // with whether the nearest tensor around it only refers to data that has a key.
+        let mut pending = vec![(start, None, false)];
+        while let Some((value, mut around, mut is_keyed)) = pending.pop() {
             pickle.charge(size_of::<(Value<'_>, Option<Value<'_>>)>());
             pickle.check_charges()?;
             let Some(node) = pickle.node(value).filter(|&node| !self.accounted[node]) else {
                 continue;
             };
-            self.accounted[node] = true;
+            let storage = Storage::parse(pickle, value);
+            // Another tensor may view other bytes of the same storage.
+            self.accounted[node] = storage.is_none();
             searched.push(node);
-            if let Some(storage) = Storage::parse(pickle, value) {
-                if self.name_storage(&storage) {
+            if let Some(storage) = storage {
+                if self.name_storage(&storage) && !is_keyed {
                     has_tensor = true;
                     rarer = rarer.or_else(|| self.unreadable_kind(around?));
                 }
@@ -139,7 +155,13 @@ impl<'p, 'a> Hidden<'p, 'a> {
                 rarer = rarer.or_else(|| Some(pickle.type_name(value)));
             } else {
                 around = around.or_else(|| self.unreadable_kind(value).map(|_| value));
-                pending.extend(pickle.parts(value).map(|part| (part, around)));
+                if let Ok(Some(Tensor::Dense(view, _))) =
+                    tensor::recognise(pickle, self.storages, value)
+                {
+                    is_keyed = self.covers(view.blob, view.bytes())
+                        || self.keyed_sparse.contains(&view.simplified());
+                }
+                pending.extend(pickle.parts(value).map(|part| (part, around, is_keyed)));
             }
         }
         Ok((rarer.or_else(|| has_tensor.then(|| "tensor".into())), searched))
@@ -149,7 +171,16 @@ impl<'p, 'a> Hidden<'p, 'a> {
     fn name_storage(&mut self, storage: &Storage<'_>) -> bool {
         let Some(&blob) = self.storages.by_key.get(storage.key) else { return true };
         self.is_named[blob] = true;
-        self.keyed_bytes[blob] < self.storages.blobs[blob].len
+        !self.covers(blob, 0..self.storages.blobs[blob].len)
+    }
+
+    /// Whether keys lead to all of these bytes.
+    fn covers(&self, blob: usize, bytes: Range<u64>) -> bool {
+        let after =
+            self.keyed_ranges.partition_point(|(own, it)| (*own, it.start) <= (blob, bytes.start));
+        let before = self.keyed_ranges[..after].last();
+        bytes.is_empty()
+            || before.is_some_and(|(own, range)| *own == blob && range.end >= bytes.end)
     }
 
     fn unreadable_kind(&self, value: Value<'a>) -> Option<String> {

@@ -70,7 +70,11 @@ pub(super) fn suggest(mismatch: &Mismatch) -> Advice {
         if needed.is_empty() && notes.is_empty() {
             cures.extend(do_without_missing(&missing));
         }
-    } else if !needed.is_empty() && !missing.is_empty() && mismatch.index.is_none() {
+    } else if !needed.is_empty()
+        && !missing.is_empty()
+        && mismatch.index.is_none()
+        && needed.iter().all(|key| spare::purpose(&key.name).is_none())
+    {
         cures.push(".rename_with(..) // no key is a path of the model".into());
     }
     cures.truncate(CURES - notes.len());

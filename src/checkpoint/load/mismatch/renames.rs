@@ -53,11 +53,22 @@ pub(super) fn next(
         .max_by_key(|(pairs, _)| *pairs)?;
 
     let mut reason = format!("{} would be {}", Quoted(&from), Quoted(&to));
+    if from.ends_with("kernel") && !to.ends_with("kernel") {
+        reason += "; a kernel needs `transpose` too, even a square one";
+    }
     if let (Rename::StripPrefix(prefix), []) = (&rename, &used[..]) {
         if unused.iter().all(|key| key.name.starts_with(prefix)) {
             reason = format!("every key in the file starts with {}", Quoted(prefix));
-        } else if !missing.iter().any(|key| is_offered_outside(key, prefix, sample)) {
+        } else if !missing.iter().any(|key| is_offered_outside(key, prefix, sample))
+            && sample
+                .iter()
+                .all(|key| key.name.starts_with(prefix) || spare::purpose(&key.name).is_none())
+        {
             reason = format!("the model's keys are those that start with {}", Quoted(prefix));
+            let rivals = sample.iter().filter_map(|key| key.name.strip_suffix(&to));
+            if let Some(rival) = rivals.filter(|it| it.ends_with('.')).find(|it| it != prefix) {
+                reason += &format!(", or with {}", Quoted(rival));
+            }
             rename = Rename::Select(prefix.trim_end_matches('.').into());
         }
     }

@@ -42,7 +42,9 @@ pub(super) fn is_spare(key: &Key, has_part: impl Fn(&str) -> bool) -> bool {
     let mut end = 0;
     let in_spare_part = key.name.split('.').take(2).any(|segment| {
         end += segment.len() + 1;
-        SPARE_PARTS.contains(&segment) && !has_part(&key.name[..end - 1])
+        // Alone, `cls` is a vision transformer's class token.
+        let is_token = segment == "cls" && end > key.name.len();
+        SPARE_PARTS.contains(&segment) && !is_token && !has_part(&key.name[..end - 1])
     });
     SPARE_NAMES.contains(&name)
         || (in_attention && (name == "mask" || (name == "bias" && is_square)))

@@ -55,6 +55,14 @@ fn metadata(contents: &Contents<'_>) -> Vec<Record> {
         let misread = keys.contains(name) || keys.contains(text) || records::is_record(name);
         match name {
             "format" if !misread || text == format => format = text,
+            // Python finds it under its own name, and the record says that it is no alias.
+            _ if misread
+                && name != "format"
+                && !keys.contains(name)
+                && !records::is_record(name) =>
+            {
+                entries.extend([(name.into(), text.into()), metadata_record(name, text)]);
+            }
             _ if misread => entries.push(metadata_record(name, text)),
             _ => entries.push((name.into(), text.into())),
         }

@@ -125,6 +125,10 @@ impl<'a> Comparison<'a> {
             }
         }
         self.only_in_b.extend(theirs.into_keys());
+        // Other tools store no settings, so one that a side lacks is no difference.
+        let settings = (a.settings.iter())
+            .filter_map(|(key, a)| Some(Pair { key, a, b: b.settings.get(key)? }));
+        self.values.extend(settings.filter(|pair| !pair.a.matches(pair.b, &close)));
     }
 
     fn add_skipped(&mut self, a: &'a Contents, b: &'a Contents) {
