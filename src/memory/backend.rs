@@ -112,7 +112,8 @@ pub trait DeviceMemory: Any + Send + Sync {
     /// not, the library reads and writes them.
     ///
     /// `source` may be any backend's, on any device: cast it to `&dyn Any` and downcast it. The
-    /// copy comes after the user's work on `source`, and may land as late as a write.
+    /// copy comes after the user's work on `source`, and may land as late as a write. As with a
+    /// write, other parts of this allocation may be in use.
     fn copy_from(
         &self,
         offset: usize,

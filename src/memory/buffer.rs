@@ -1,7 +1,6 @@
 //! One tensor's bytes.
 #![allow(unsafe_code)]
 
-use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -32,7 +31,8 @@ struct Region {
     borrowed: bool,
     /// Such memory may be for reading only.
     writable: bool,
-    /// The user has had a backend's memory, and may have work on it that we cannot wait for.
+    /// The user has had the address of pinned or a backend's memory, and may have queued work on
+    /// it that we cannot see. So no other tensor is put here after the drop.
     lent: AtomicBool,
     /// Safe code can put any byte in a backend's memory, so `bool`s are mended when they leave it.
     bools: AtomicBool,
@@ -104,11 +104,20 @@ impl Buffer {
         Self(Arc::new(region))
     }
 
-    /// Ends a buffer that has no clone, and leaves its bytes for the caller to make others of.
-    /// Returns the allocation, and where in it they start.
-    pub(super) fn give_up(mut self) -> (Arc<Allocation>, usize) {
+    /// Gives the allocation and the offset of a buffer that has no clone, so that the caller can
+    /// split its range into smaller buffers. The range stays in use, and does not become a hole.
+    pub(super) fn into_allocation(mut self) -> (Arc<Allocation>, usize) {
         let region = self.exclusive().expect("a new buffer has no clone");
         (region.allocation.clone(), std::mem::take(&mut region.range).start)
+    }
+
+    /// Says that user code gets the address of the bytes. If they are pinned, it can start a GPU
+    /// copy that is still running when the tensor is dropped.
+    #[inline]
+    pub fn mark_as_viewed(&self) {
+        if self.memory().device_type() == DeviceType::Pinned {
+            self.0.lent.store(true, Relaxed);
+        }
     }
 
     /// Says that the bytes are `bool`s. It is called before another thread can have the buffer.
@@ -168,29 +177,13 @@ impl Buffer {
         (Arc::as_ptr(&self.0.allocation).addr(), self.0.range.start)
     }
 
-    /// The slabs that hold room which others have left, and would be freed if these buffers left too.
-    /// Each is a clone of one tensor's buffer, and stands for that tensor.
-    pub fn sparse_slabs<'a>(buffers: impl Iterator<Item = &'a Self>) -> HashSet<usize> {
-        let mut distinct = HashMap::new();
-        for buffer in buffers {
-            distinct.entry(Arc::as_ptr(&buffer.0)).or_insert((buffer, 0)).1 += 2;
-        }
-        let mut slabs = HashMap::new();
-        for (buffer, known_handles) in distinct.into_values() {
-            let slab = &buffer.0.allocation;
-            let (_, regions, bytes) = slabs.entry(buffer.slab()).or_insert((slab, 0, 0));
-            *regions += usize::from(known_handles == Arc::strong_count(&buffer.0));
-            *bytes += buffer.len().next_multiple_of(ALIGNMENT) as u64;
-        }
-        slabs.retain(|_, (slab, regions, bytes)| {
-            *regions == Arc::strong_count(slab) && *bytes < slab.charge.bytes()
-        });
-        slabs.into_keys().collect()
+    pub(super) fn allocation(&self) -> &Arc<Allocation> {
+        &self.0.allocation
     }
 
-    /// Identifies the allocation, as [`sparse_slabs`](Self::sparse_slabs) does.
-    pub fn slab(&self) -> usize {
-        self.position().0
+    /// How many buffers share these bytes, this one included.
+    pub(super) fn handles(&self) -> usize {
+        Arc::strong_count(&self.0)
     }
 
     pub(super) fn place(&self) -> Place<'_> {

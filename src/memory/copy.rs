@@ -7,55 +7,32 @@ use super::cuda::{self, DeviceBlock, Span};
 use super::foreign::ForeignBlock;
 use super::host::{list_of, zeroed_vec};
 use super::layout::{Piece, Request};
-use super::produce::{Limit, Supply, produce_from};
+use super::produce::{Supply, produce_from};
 use super::registry::{self, Location};
-use super::{ALIGNMENT, Observer, Tuning};
+use super::{ALIGNMENT, Observer, Tuning, is_pageable};
 use crate::device::{Device, DeviceType};
 use crate::error::Result;
 
 /// Copies each buffer to its device in one batch, all or nothing.
 pub(crate) fn copy(items: &[(&Buffer, Device)], observer: &Observer) -> Result<Vec<Buffer>> {
-    copy_batch(items, observer, Limit::Applies)
-}
-
-/// [`copy`], for buffers that leave slabs which take more room than the copies will. A memory limit
-/// does not stop it, or a device that is past its limit could never get back under it.
-pub(crate) fn repack(items: &[(&Buffer, Device)], observer: &Observer) -> Result<Vec<Buffer>> {
-    copy_batch(items, observer, Limit::Waived)
-}
-
-fn copy_batch(
-    items: &[(&Buffer, Device)],
-    observer: &Observer,
-    limit: Limit,
-) -> Result<Vec<Buffer>> {
     if items.iter().all(|(source, _)| is_pageable(source.memory())) {
-        return copy_in_order(items, observer, limit);
+        return copy_in_order(items, observer);
     }
     let order = keeping_neighbours(items);
     let sorted: Vec<_> = order.iter().map(|&n| items[n]).collect();
-    let mut copies: Vec<_> =
-        order.into_iter().zip(copy_in_order(&sorted, observer, limit)?).collect();
+    let mut copies: Vec<_> = order.into_iter().zip(copy_in_order(&sorted, observer)?).collect();
     copies.sort_by_key(|&(n, _)| n);
     Ok(copies.into_iter().map(|(_, buffer)| buffer).collect())
 }
 
-fn copy_in_order(
-    items: &[(&Buffer, Device)],
-    observer: &Observer,
-    limit: Limit,
-) -> Result<Vec<Buffer>> {
+fn copy_in_order(items: &[(&Buffer, Device)], observer: &Observer) -> Result<Vec<Buffer>> {
     let mut copier = Copier { items, direct: BTreeMap::new() };
     let mut requests = list_of(items.len());
     for &(source, device) in items {
         copier.find_link(source, device)?;
         requests.push(Request { device, len: source.len(), in_order: false });
     }
-    produce_from(&requests, observer, &copier, limit)
-}
-
-fn is_pageable(memory: Device) -> bool {
-    memory.is_host() && memory.device_type() != DeviceType::Pinned
+    produce_from(&requests, observer, &copier)
 }
 
 /// An order in which neighbours on a GPU or in pinned memory stay neighbours, so that one copy

@@ -28,6 +28,7 @@ impl Loan {
         if writable {
             buffer.unshare()?;
         }
+        buffer.mark_as_viewed();
         if let Some(own) = buffer.host_mut().map(<[u8]>::as_mut_ptr) {
             return Ok((Self(buffer), own.cast()));
         }

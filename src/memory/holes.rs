@@ -5,8 +5,10 @@
 //! there a later batch fills the hole.
 //!
 //! Most slabs lose all of their tensors in one go, and that must stay cheap. So a drop only notes
-//! its range in the slab. When three quarters of a slab's tensors have gone it counts as *thinned*,
-//! and a later [`sweep`] turns those ranges into holes if it is still alive.
+//! its range in the slab. The drop that leaves a quarter of a slab's tensors *thins* it: it hands
+//! those ranges on, with an event for the GPU work that may still use them. If the slab is still
+//! alive when that work is done, a [`sweep`] turns them into holes. So no copy into a hole waits
+//! for a kernel, and a sweep never touches the user's streams.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
@@ -15,17 +17,17 @@ use std::sync::{Arc, Mutex, Weak};
 use std::{mem, ptr};
 
 use super::buffer::{Allocation, Block, Buffer};
+use super::cuda::PendingWork;
 use super::layout::Slab;
-use super::{cuda, ledger, lock};
-use crate::device::{Device, DeviceType};
-use crate::error::Result;
+use super::{is_pageable, ledger, lock};
+use crate::device::Device;
 
-/// The most thinned slabs of one memory that wait for a sweep.
-const WAITING: usize = 4;
+/// The most thinned slabs whose pages wait for a sweep. One more, and the drop itself sweeps.
+const MAX_UNSWEPT_SLABS: usize = 4;
 
-/// Up to this many bytes of holes are left alone. Filling one takes a copy of its own, and keeps
-/// a slab alive that might have been freed a moment later.
-const SLACK: usize = 8 << 20;
+/// Holes are filled only once a memory has more bytes of them than this. Filling one takes a copy
+/// of its own, and keeps a slab alive that might have been freed a moment later.
+const TOLERATED_HOLE_BYTES: usize = 8 << 20;
 
 /// A hole of this size is worth that copy. So is one that takes a quarter of a new slab.
 const WORTH_A_COPY: usize = 128 << 10;
@@ -38,17 +40,17 @@ fn with_holes<T>(memory: Device, use_them: impl FnOnce(&mut Holes) -> T) -> T {
 }
 
 fn releases_pages(memory: Device) -> bool {
-    cfg!(target_os = "linux") && memory.is_host() && memory.device_type() != DeviceType::Pinned
+    cfg!(target_os = "linux") && is_pageable(memory)
 }
 
-/// How much of a slab is in use, and what was dropped since its last sweep.
+/// How much of a slab is in use, and the dropped ranges that have not been handed on yet.
 #[derive(Default)]
 pub(super) struct Occupancy {
     used: usize,
     dropped: Vec<Range<usize>>,
     dropped_bytes: usize,
-    is_thinned: bool,
-    was_swept: bool,
+    /// [`Holes`] may know of the slab.
+    was_thinned: bool,
 }
 
 impl Occupancy {
@@ -56,51 +58,67 @@ impl Occupancy {
         Self { used: len, ..Self::default() }
     }
 
-    /// Says whether this is the drop that thins the slab.
-    fn note_drop(&mut self, range: Range<usize>) -> bool {
+    /// Gives all the dropped ranges if this drop thins the slab.
+    fn note_drop(&mut self, range: Range<usize>) -> Option<Vec<Range<usize>>> {
         self.used -= range.len();
         self.dropped_bytes += range.len();
         match self.dropped.last_mut() {
             Some(last) if last.end == range.start => last.end = range.end,
             _ => self.dropped.push(range),
         }
-        self.dropped_bytes / 3 >= self.used && !mem::replace(&mut self.is_thinned, true)
+        (self.dropped_bytes / 3 >= self.used).then(|| self.take_dropped())
     }
 
     fn take_dropped(&mut self) -> Vec<Range<usize>> {
-        let swept = Self { used: self.used, was_swept: true, ..Self::default() };
-        mem::replace(self, swept).dropped
+        let rest = Self { used: self.used, was_thinned: true, ..Self::default() };
+        mem::replace(self, rest).dropped
     }
 }
 
-/// Notes that nothing uses `range` of an allocation any more.
+/// Dropped ranges of a slab, which can be holes once `work` is done.
+struct Vacated {
+    slab: Weak<Allocation>,
+    ranges: Vec<Range<usize>>,
+    work: PendingWork,
+}
+
+/// Notes that no tensor has `range` of an allocation any more.
 pub(super) fn vacate(slab: &Arc<Allocation>, range: Range<usize>) {
     // The last tensor takes the whole slab with it.
     let Some(occupancy) = slab.occupancy.as_ref().filter(|_| Arc::strong_count(slab) > 1) else {
         return;
     };
-    if !lock(occupancy).note_drop(range) {
-        return;
-    }
+    let Some(ranges) = lock(occupancy).note_drop(range) else { return };
     let memory = slab.charge.memory();
-    let waiting = with_holes(memory, |Holes { thinned, .. }| {
-        thinned.retain(|slab| slab.strong_count() > 0);
-        thinned.push(Arc::downgrade(slab));
-        thinned.len()
+    let work = match &slab.block {
+        Block::Cuda(block) => block.pending_work(),
+        _ => Ok(PendingWork::default()),
+    };
+    let work = match work {
+        Ok(work) => work,
+        Err(error) => {
+            return log::warn!("cannot reuse the room of dropped tensors on {memory}: {error}");
+        }
+    };
+    let unswept = with_holes(memory, |holes| {
+        holes.keep_for_sweep(Vacated { slab: Arc::downgrade(slab), ranges, work });
+        holes.thinned.len()
     });
-    if waiting > WAITING {
-        sweep(memory);
+    if unswept > MAX_UNSWEPT_SLABS {
+        release_pages(memory);
     }
 }
 
 /// Forgets the holes of an allocation that is being freed.
 pub(super) fn forget(slab: &Allocation) {
-    if slab.occupancy.as_ref().is_some_and(|occupancy| lock(occupancy).was_swept) {
+    if slab.occupancy.as_ref().is_some_and(|occupancy| lock(occupancy).was_thinned) {
         let id = ptr::from_ref(slab).addr();
-        with_holes(slab.charge.memory(), |holes| {
+        // Its events are destroyed after the lock is released.
+        let _unswept = with_holes(slab.charge.memory(), |holes| {
             while let Some((&(_, start), _)) = holes.ends.range((id, 0)..(id + 1, 0)).next() {
                 holes.remove(id, start);
             }
+            holes.thinned.remove(&id)
         });
     }
 }
@@ -108,24 +126,28 @@ pub(super) fn forget(slab: &Allocation) {
 /// Gives the system the pages that it can have, so that the ledger tells what is held.
 pub(super) fn release_pages(memory: Device) {
     if releases_pages(memory) {
-        sweep(memory);
+        sweep(memory, false);
     }
 }
 
-/// Turns what was dropped from a memory's thinned slabs into holes.
-fn sweep(memory: Device) {
+/// Turns what was dropped from a memory's thinned slabs into holes. Ranges that a GPU may still be
+/// using are left for a later sweep, unless this one `waits` for them.
+fn sweep(memory: Device, waits: bool) {
     let thinned = with_holes(memory, |holes| mem::take(&mut holes.thinned));
-    for slab in thinned.iter().filter_map(Weak::upgrade) {
-        let Some(occupancy) = &slab.occupancy else { continue };
-        let mut dropped = lock(occupancy).take_dropped();
-        if let Block::Cuda(block) = &slab.block
-            && let Err(error) = block.queue_frees_behind_users()
-        {
+    for vacated in thinned.into_values().flatten() {
+        let Some(slab) = vacated.slab.upgrade() else { continue };
+        if !waits && !vacated.work.is_done() {
+            with_holes(memory, |holes| holes.keep_for_sweep(vacated));
+            continue;
+        }
+        let Vacated { mut ranges, work, .. } = vacated;
+        if waits && let Err(error) = work.wait() {
             log::warn!("cannot reuse the room of dropped tensors on {memory}: {error}");
             continue;
         }
-        dropped.sort_unstable_by_key(|range| range.start);
-        for run in dropped.chunk_by(|a, b| a.end == b.start) {
+        ranges.extend(take_idle_ranges(&slab));
+        ranges.sort_unstable_by_key(|range| range.start);
+        for run in ranges.chunk_by(|a, b| a.end == b.start) {
             let new = run[0].start..run[run.len() - 1].end;
             let hole = with_holes(memory, |holes| holes.add(&slab, new.clone()));
             if let (Block::Host(block), true) = (&slab.block, releases_pages(memory)) {
@@ -136,20 +158,31 @@ fn sweep(memory: Device) {
     }
 }
 
+/// What was dropped since a slab was last thinned, unless a stream may be using it.
+fn take_idle_ranges(slab: &Allocation) -> Vec<Range<usize>> {
+    // With this lock, no drop can add a range between the question and the taking.
+    let Some(mut occupancy) = slab.occupancy.as_ref().map(lock) else { return Vec::new() };
+    match &slab.block {
+        Block::Cuda(block) if block.has_outlasted_users() => Vec::new(),
+        _ => occupancy.take_dropped(),
+    }
+}
+
 /// Moves pieces from `slabs`, which are all for one memory, into its holes, if that is called for.
 /// Gives each hole that was taken with the pieces for it, and leaves the rest in `slabs`.
 pub(super) fn reuse(
     slabs: &mut Vec<Slab>,
     may_move: impl Fn(&Slab) -> bool,
-) -> Result<Vec<(Slab, Buffer)>> {
+) -> Vec<(Slab, Buffer)> {
     let memory = slabs[0].device.memory();
     let room = ledger::limit_and_room(memory).map_or(u64::MAX, |(_, room)| room);
+    // Without the holes such a batch would fail, so it waits for them, and takes the smallest too.
     let is_tight = room < Slab::total(slabs);
-    if is_tight {
-        sweep(memory);
-    }
+    sweep(memory, is_tight);
     let mut taken = Vec::new();
-    if !releases_pages(memory) && (is_tight || with_holes(memory, |holes| holes.bytes) > SLACK) {
+    if !releases_pages(memory)
+        && (is_tight || with_holes(memory, |holes| holes.bytes) > TOLERATED_HOLE_BYTES)
+    {
         for slab in slabs.iter_mut().filter(|slab| slab.has_small_tensors() && may_move(slab)) {
             let least = if is_tight { 0 } else { WORTH_A_COPY.min(slab.len / 4) };
             while let Some(part) = with_holes(memory, |holes| holes.take(slab, least)) {
@@ -158,12 +191,7 @@ pub(super) fn reuse(
         }
         slabs.retain(|slab| !slab.pieces.is_empty());
     }
-    if let Some(ordinal) = memory.cuda_index().filter(|_| !taken.is_empty()) {
-        cuda::follow_frees(ordinal as usize)?;
-    }
-    // This comes last, so that a batch does not wait for the kernels on what was dropped just now.
-    sweep(memory);
-    Ok(taken)
+    taken
 }
 
 /// The holes of one memory. A slab is known by the address of its [`Allocation`].
@@ -174,10 +202,15 @@ struct Holes {
     /// By length, slab and start.
     slabs: BTreeMap<(usize, usize, usize), Weak<Allocation>>,
     bytes: usize,
-    thinned: Vec<Weak<Allocation>>,
+    /// By slab, what waits for a sweep.
+    thinned: BTreeMap<usize, Vec<Vacated>>,
 }
 
 impl Holes {
+    fn keep_for_sweep(&mut self, vacated: Vacated) {
+        self.thinned.entry(vacated.slab.as_ptr().addr()).or_default().push(vacated);
+    }
+
     /// Gives the hole that `range` and its neighbours make together.
     fn add(&mut self, slab: &Arc<Allocation>, range: Range<usize>) -> Range<usize> {
         let (id, Range { mut start, mut end }) = (Arc::as_ptr(slab).addr(), range);

@@ -1,20 +1,29 @@
 //! Deciding where each tensor of a batch will lie.
 #![allow(unsafe_code)]
 
+use std::cell::LazyCell;
 use std::collections::btree_map::{BTreeMap, Entry};
 
-use super::ALIGNMENT;
 use super::buffer::Buffer;
 use super::registry::{self, Location};
+use super::{ALIGNMENT, is_pageable};
 use crate::device::Device;
 use crate::error::{Bytes, Result, bail};
 
 /// From this size on a tensor owns its allocation, so that dropping it frees it.
 pub(super) const LARGE: usize = 1 << 20;
 
-/// Tensors from this size on share no slab with smaller ones, so that labels or biases that are kept
-/// do not hold the room of their inputs or weights.
-const MEDIUM: usize = 64 << 10;
+/// Small tensors are kept apart by size, so that labels or biases that are kept do not hold the
+/// room of their inputs or weights. Each size class starts at one of these padded lengths.
+const CLASS_STARTS: [usize; 6] = [0, ALIGNMENT, 1 << 10, 4 << 10, 16 << 10, 64 << 10];
+
+/// The last class. A tensor of it leaves a hole that is worth filling.
+const MEDIUM: usize = CLASS_STARTS.len() - 1;
+
+fn size_class(len: usize) -> usize {
+    let padded = len.min(LARGE).next_multiple_of(ALIGNMENT);
+    CLASS_STARTS[1..].iter().filter(|&&start| padded >= start).count()
+}
 
 /// A buffer to be made.
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +48,7 @@ pub(super) struct Slab {
     pub device: Device,
     /// A multiple of [`ALIGNMENT`].
     pub len: usize,
-    /// Whole items, front to back.
+    /// Whole items, front to back until [`group_by_size`](Self::group_by_size).
     pub pieces: Vec<Piece>,
 }
 
@@ -60,6 +69,30 @@ impl Slab {
         self.pieces.iter_mut().for_each(|piece| piece.at -= len);
         self.len -= len;
         Self { device: self.device, len, pieces }
+    }
+
+    /// Lays the size classes out one after another, and leaves the list of pieces in its order, so
+    /// that one read of a file still serves many. It parts no neighbours without padding, because
+    /// a read goes straight into those.
+    pub fn group_by_size(&mut self) {
+        let is_padded = |piece: &Piece| !piece.len.is_multiple_of(ALIGNMENT);
+        let mut borders = (self.pieces.windows(2))
+            .filter(|pair| size_class(pair[0].len) != size_class(pair[1].len))
+            .peekable();
+        if borders.peek().is_none() || !borders.all(|pair| pair.iter().any(is_padded)) {
+            return;
+        }
+        let mut next = [0; CLASS_STARTS.len()];
+        for piece in &self.pieces {
+            for start in &mut next[size_class(piece.len) + 1..] {
+                *start += piece.len.next_multiple_of(ALIGNMENT);
+            }
+        }
+        for piece in &mut self.pieces {
+            let at = &mut next[size_class(piece.len)];
+            piece.at = *at;
+            *at += piece.len.next_multiple_of(ALIGNMENT);
+        }
     }
 }
 
@@ -109,22 +142,27 @@ pub(super) fn pack(
     origin: impl Fn(usize) -> Option<Device>,
 ) -> Result<Vec<Slab>> {
     let mut slabs: Vec<Slab> = Vec::new();
-    // By memory, origin and size. Empty tensors are a size of their own, and keep no bytes alive.
-    let mut open = BTreeMap::<_, Option<usize>>::new();
+    // By memory and origin, the slab that takes each size class. Empty tensors keep no bytes alive.
+    let mut open = BTreeMap::<_, [Option<usize>; CLASS_STARTS.len()]>::new();
     let mut limits = BTreeMap::new();
+    let is_interleaved = LazyCell::new(|| {
+        let is_border = |pair: &&[Request]| size_class(pair[0].len) != size_class(pair[1].len);
+        requests.windows(2).filter(is_border).count() > CLASS_STARTS.len()
+    });
     let mut items = requests.iter().enumerate().peekable();
-    let kind = |item, &Request { device, len, .. }: &Request| {
-        (device, origin(item), [len > 0, len >= MEDIUM])
-    };
+    let kind = |item, request: &Request| (request.device, origin(item));
     // Neighbours are mostly of one kind, and share the look-ups.
     while let Some(&(item, request)) = items.peek() {
-        let current @ (device, from, size) = kind(item, request);
+        let current @ (device, from) = kind(item, request);
         let largest = match limits.entry(device) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => *new.insert(Largest::of(device)?),
         };
         let slab_len = slab_len.min(largest.0);
-        let open = open.entry((device.memory(), from, size)).or_default();
+        let open = open.entry((device.memory(), from)).or_default();
+        // Neighbours in a file, on a GPU or in pinned memory come in one read or copy, but only if
+        // they share a slab. Classes that lie apart there already can stay apart.
+        let keeps_neighbours = from.is_none_or(|from| !is_pageable(from) && *is_interleaved);
         while let Some((item, &Request { len, .. })) =
             items.next_if(|&(item, request)| kind(item, request) == current)
         {
@@ -133,6 +171,10 @@ pub(super) fn pack(
             }
             largest.check(device, len)?;
             let padded = len.next_multiple_of(ALIGNMENT);
+            let open = match size_class(len) {
+                1..MEDIUM if keeps_neighbours => &mut open[1],
+                class => &mut open[class],
+            };
             let shared = open.filter(|&open| len < LARGE && slabs[open].len + padded <= slab_len);
             let index = shared.unwrap_or_else(|| {
                 slabs.push(Slab { device, len: 0, pieces: Vec::new() });
@@ -153,10 +195,10 @@ pub(super) fn pack(
 pub(super) fn unpack(slabs: &[Slab], filled: Vec<Buffer>) -> Vec<Buffer> {
     let mut buffers = vec![None; slabs.iter().map(|slab| slab.pieces.len()).sum()];
     for (slab, whole) in slabs.iter().zip(filled) {
-        let (allocation, start) = whole.give_up();
+        let (allocation, start) = whole.into_allocation();
         for &Piece { item, at, len, .. } in &slab.pieces {
             let at = start + at;
-            // SAFETY: `pack` laid the pieces out one after another, within the slab's length.
+            // SAFETY: no two pieces overlap, and all lie within the slab's length.
             buffers[item] = Some(unsafe { Buffer::new(allocation.clone(), at..at + len) });
         }
     }

@@ -21,13 +21,14 @@ mod produce;
 mod progress;
 mod recycle;
 mod registry;
+mod repack;
 mod tuning;
 #[cfg(feature = "wgpu")]
 pub(crate) mod wgpu;
 mod workers;
 
 pub(crate) use buffer::Buffer;
-pub(crate) use copy::{copy, gather, repack};
+pub(crate) use copy::{copy, gather};
 pub(crate) use host::{NoPadding, list_of, push_record, zeroed_vec};
 pub use info::{DeviceInfo, list_devices};
 pub(crate) use layout::{Piece, Request, check_size};
@@ -37,11 +38,19 @@ pub use progress::Progress;
 pub(crate) use recycle::Recycler;
 pub(crate) use registry::release_unused;
 pub use registry::{get_device, get_optional_device};
+pub(crate) use repack::{SlabCensus, repack};
 pub use tuning::Tuning;
 pub(crate) use workers::both;
 
+use crate::device::{Device, DeviceType};
+
 /// Every tensor that the library allocates starts at a multiple of this, as `cudaMalloc`'s do.
 pub(crate) const ALIGNMENT: usize = 256;
+
+/// Whether this is ordinary host memory, which no GPU reads or writes directly.
+fn is_pageable(memory: Device) -> bool {
+    memory.is_host() && memory.device_type() != DeviceType::Pinned
+}
 
 /// Locks a mutex whose data no panic can leave half changed.
 pub(crate) fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

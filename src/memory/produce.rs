@@ -35,7 +35,7 @@ pub(crate) fn produce(
         }
     }
 
-    produce_from(requests, observer, &Closure(fill), Limit::Applies)
+    produce_from(requests, observer, &Closure(fill))
 }
 
 /// Where a batch's bytes come from.
@@ -59,18 +59,10 @@ pub(super) trait Supply: Sync {
     }
 }
 
-/// Whether a batch must fit under its devices' memory limits.
-#[derive(Clone, Copy)]
-pub(super) enum Limit {
-    Applies,
-    Waived,
-}
-
 pub(super) fn produce_from(
     requests: &[Request],
     observer: &Observer,
     supply: &dyn Supply,
-    limit: Limit,
 ) -> Result<Vec<Buffer>> {
     let tuning = Tuning::current();
     let slabs = layout::pack(requests, tuning.chunk_bytes, |item| supply.origin(item))?;
@@ -82,15 +74,20 @@ pub(super) fn produce_from(
 
     let attempt = || {
         let (mut slabs, mut buffers) = (Vec::new(), Vec::new());
-        // Declared after the buffers, so that it is dropped before them.
-        let mut in_holes = Landing(Vec::new());
+        // Declared after the buffers, so that the wait comes before their holes are given back.
+        let mut unfinished = WaitOnDrop { memories: Vec::new() };
         for (memory, mut group) in by_memory {
             // A copy within one memory is made to get out of a slab.
             let may_move = |slab: &Slab| supply.origin(slab.pieces[0].item) != Some(memory);
-            let reused = holes::reuse(&mut group, may_move)?;
-            in_holes.0.extend(reused.first().map(|_| memory));
-            let fresh = allocate(&group, limit)?;
-            for (slab, buffer) in group.into_iter().zip(fresh).chain(reused) {
+            let reused = holes::reuse(&mut group, may_move);
+            if !reused.is_empty() {
+                unfinished.memories.push(memory);
+            }
+            let fresh = allocate(&group)?;
+            for (mut slab, buffer) in group.into_iter().zip(fresh).chain(reused) {
+                if supply.origin(slab.pieces[0].item).is_none() {
+                    slab.group_by_size();
+                }
                 slabs.push(slab);
                 buffers.push(buffer);
             }
@@ -108,20 +105,22 @@ pub(super) fn produce_from(
             })
         })?;
         memories.iter().try_for_each(|&memory| registry::synchronize(memory))?;
-        in_holes.0.clear();
+        unfinished.memories.clear();
         observer.report(total, total)?;
         Ok(layout::unpack(&slabs, buffers))
     };
     attempt().inspect_err(|_| memories.iter().copied().for_each(registry::release_unused))
 }
 
-/// Waits for the copies to these memories when dropped. After an error or a panic, those into holes
-/// must land before another batch takes the holes, or their slabs are freed.
-struct Landing(Vec<Device>);
+/// Waits for the copies to some memories if a batch ends early, by an error or a panic. A late copy
+/// into a hole would otherwise overwrite the next tensor that is put there.
+struct WaitOnDrop {
+    memories: Vec<Device>,
+}
 
-impl Drop for Landing {
+impl Drop for WaitOnDrop {
     fn drop(&mut self) {
-        for &memory in &self.0 {
+        for &memory in &self.memories {
             // The batch has an error to report already.
             let _ = registry::synchronize(memory);
         }
@@ -129,7 +128,7 @@ impl Drop for Landing {
 }
 
 /// Allocates a buffer for each slab. They are all in one memory.
-fn allocate(slabs: &[Slab], limit: Limit) -> Result<Vec<Buffer>> {
+fn allocate(slabs: &[Slab]) -> Result<Vec<Buffer>> {
     let Some(&Slab { device, .. }) = slabs.first() else { return Ok(Vec::new()) };
     let total = Slab::total(slabs);
     let explain = |error: Error| match error.kind() {
@@ -139,10 +138,7 @@ fn allocate(slabs: &[Slab], limit: Limit) -> Result<Vec<Buffer>> {
         _ => error.context(format_args!("cannot allocate on {device}")),
     };
     let location = registry::locate(device)?;
-    let charge = match limit {
-        Limit::Applies => Charge::new(device, total).map_err(explain)?,
-        Limit::Waived => Charge::unlimited(device, total),
-    };
+    let charge = Charge::new(device, total).map_err(explain)?;
     let mut pageable = Vec::new().into_iter();
     if matches!(location, Location::Host) {
         let lens: Vec<usize> = slabs.iter().map(|slab| slab.len).filter(|&len| len > 0).collect();

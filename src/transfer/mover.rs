@@ -4,8 +4,8 @@
 use std::fmt;
 
 use crate::device::Device;
-use crate::error::Result;
-use crate::memory::{self, Buffer, Observer};
+use crate::error::{ErrorKind, Result};
+use crate::memory::{self, Buffer, Observer, SlabCensus};
 use crate::tree::{self, BySlot, DeviceResident, KeyPath, Leaf, LeafMut, Slot, VisitorMut};
 
 /// The most that an incremental move copies before it lets go of the originals.
@@ -36,6 +36,14 @@ impl Destination {
     /// For a `keep_on_host` leaf, which may have been made while a GPU was ambient.
     pub fn host(leaf: &Leaf<'_>) -> Self {
         if leaf.device().is_host() { Self::Stay } else { Self::Device(Device::CPU) }
+    }
+
+    #[inline]
+    fn device(self) -> Option<Device> {
+        match self {
+            Self::Device(device) | Self::OffDisk(device) => Some(device),
+            Self::Stay | Self::Disk => None,
+        }
     }
 
     #[inline]
@@ -72,26 +80,59 @@ pub(crate) fn relocate(
     tree::commit(tree, &mut planned)
 }
 
-/// Copies the tensors of a held tree out of slabs that their neighbours have left, so that it holds
-/// no more than their sizes. It goes an [`INCREMENT`] at a time, and frees the slabs as it does.
-pub(super) fn repack(tree: &mut (impl DeviceResident + ?Sized)) -> Result<()> {
-    let buffers =
-        |leaf: &Leaf<'_>| [Some(&**leaf), leaf.grad()].map(|tensor| tensor?.buffer().ok().cloned());
-    let mut leaves = Vec::new();
+/// Whether a move fails if a device has no room for the copies that repack it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Repacking {
+    Required,
+    IfThereIsRoom,
+}
+
+/// [`relocate`] for a held tree. The same move copies the tensors that stay out of slabs that their
+/// neighbours leave or have left, so that the tree ends up holding no more than their sizes.
+pub(super) fn relocate_and_repack(
+    tree: &mut (impl DeviceResident + ?Sized),
+    route: impl Fn(&Leaf<'_>) -> Destination,
+    repacking: Repacking,
+) -> Result<()> {
+    let mut census = SlabCensus::default();
     tree::plan(tree, |_, leaf| {
-        leaves.push((leaf.slot(), leaf.device(), buffers(&leaf)));
+        let to = route(&leaf).device().unwrap_or(leaf.device());
+        for tensor in [Some(&*leaf), leaf.grad()].into_iter().flatten() {
+            if let Ok(buffer) = tensor.buffer() {
+                census.count(buffer, tensor.to_copy(to).is_none());
+            }
+        }
         Ok(())
     })?;
-    let sparse = Buffer::sparse_slabs(leaves.iter().flat_map(|(.., buffers)| buffers).flatten());
     let mut planned = Move::default();
-    planned.repacks = true;
-    for (slot, device, buffers) in leaves {
-        let buffers = buffers.map(|buffer| buffer.filter(|buffer| sparse.contains(&buffer.slab())));
-        if buffers.iter().any(Option::is_some) {
-            planned.add(slot, Step { to: Some(device), buffers })?;
+    tree::plan(tree, |_, leaf| {
+        let destination = route(&leaf);
+        let to = destination.device().unwrap_or(leaf.device());
+        let buffers = [Some(&*leaf), leaf.grad()].map(|tensor| {
+            if let Some(leaving) = tensor?.to_copy(to) {
+                return Some(leaving.clone());
+            }
+            let staying = tensor?.buffer().ok().filter(|buffer| census.is_sparse(buffer))?;
+            planned.repacks = true;
+            Some(staying.clone())
+        });
+        if destination.changes(&leaf) {
+            planned.add(leaf.slot(), Step { to: destination.device(), buffers })
+        } else if buffers.iter().any(Option::is_some) {
+            planned.add(leaf.slot(), Step { to: Some(to), buffers })
+        } else {
+            Ok(())
         }
+    })?;
+    let can_do_without = planned.repacks && repacking == Repacking::IfThereIsRoom;
+    match planned.transfer(u64::MAX) {
+        Ok(()) => tree::commit(tree, &mut planned),
+        Err(error) if can_do_without && error.kind() == ErrorKind::OutOfMemory => {
+            drop(planned);
+            relocate(tree, |_, leaf| Ok(route(leaf)))
+        }
+        Err(error) => Err(error),
     }
-    tree::commit(tree, &mut planned)
 }
 
 /// One move of a held tree. As a visitor, it is the commit.
@@ -101,6 +142,7 @@ pub(super) struct Move {
     /// How many of the steps have their copies.
     transferred: usize,
     has_ties: bool,
+    /// Some tensors are copied within their memory, to leave a slab.
     repacks: bool,
     observer: Observer,
     done: u64,
@@ -145,8 +187,7 @@ impl Move {
         planned.has_ties = tree::plan(tree, |path, leaf| {
             let to = match route(path, &leaf)? {
                 destination if !destination.changes(&leaf) => return Ok(()),
-                Destination::Device(to) | Destination::OffDisk(to) => Some(to),
-                _ => None,
+                destination => destination.device(),
             };
             let buffers = [Some(&*leaf), leaf.grad()].map(|tensor| tensor?.to_copy(to?).cloned());
             planned.add(leaf.slot(), Step { to, buffers })

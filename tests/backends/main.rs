@@ -48,9 +48,13 @@ on_each_device! {
         assign_spares_neighbours_and_clones
         keeping_one_tensor_of_each_batch_holds_little
         keeping_the_labels_of_prefetched_batches_holds_little
+        keeping_the_labels_of_lists_of_samples_holds_little
+        keeping_the_labels_of_loaded_samples_holds_little
         the_room_of_dropped_tensors_counts_as_room_under_a_limit
         threads_that_drop_and_fill_at_once_keep_their_values
         a_placed_tree_holds_no_more_than_its_plan
+        placing_clones_keeps_them_shared
+        with_no_room_to_repack_a_plan_moves_nothing
     ]
     on_native: "native:1",
     on_intel64: "@intel64",

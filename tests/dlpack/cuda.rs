@@ -6,7 +6,7 @@ use std::sync::Arc;
 use paramtree::cudarc::driver::{CudaContext, CudaStream, DevicePtr, DevicePtrMut, result};
 use paramtree::dlpack::{DlPack, Stream, device_code};
 use paramtree::ndarray::{Array, Ix1};
-use paramtree::{AnyTensor, DeviceResident, ErrorKind, Tensor};
+use paramtree::{AnyTensor, Device, DeviceResident, ErrorKind, Tensor};
 
 use crate::gpu::{self, Outcome, Setup};
 use crate::peer::{READ_ONLY, Taken, offer};
@@ -163,6 +163,21 @@ fn strided_data_and_another_gpus_stream_are_refused() {
         let elsewhere = Stream::from(&CudaContext::new(1)?.new_stream()?);
         let error = DlPack::read_only(&being_written(&context)?.0, elsewhere).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::WrongDevice);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_room_of_an_exported_pinned_tensor_is_not_used_again() {
+    Setup::new().alone().run(|_| {
+        let (pinned, tensor) = ("pinned".parse::<Device>()?, Tensor::<u8, Ix1>::zeros(256)?);
+        let mut slab = vec![tensor.clone(); 8].copy_to(pinned)?;
+        // The consumer may have an upload from it queued when it lets go.
+        drop(DlPack::read_only(&slab[1], Stream::DEFAULT)?);
+        slab.truncate(1);
+        pinned.set_memory_limit(Some(pinned.allocated_bytes()));
+        let next: Vec<_> = std::iter::from_fn(|| tensor.copy_to(pinned).ok()).collect();
+        assert_eq!(next.len(), 6);
         Ok(())
     });
 }

@@ -8,7 +8,7 @@ use cudarc::driver::{CudaSlice, result, sys};
 use super::context::Context;
 use super::driver::{self, Gpu};
 use super::queue::Queue;
-use super::users::{Lease, Users};
+use super::users::{Lease, PendingWork, Users};
 use crate::error::{Result, err};
 use crate::memory::lock;
 
@@ -17,18 +17,10 @@ pub(in crate::memory) struct DeviceBlock {
     pub(super) gpu: Gpu,
     start: sys::CUdeviceptr,
     len: usize,
-    outlasts: Mutex<Outlasts>,
+    /// The streams that used tensors which have since been dropped.
+    outlasts: Mutex<Vec<Arc<Lease>>>,
     /// Another framework's hold on the memory, which frees it in our place when dropped.
     owner: Option<Box<dyn Any + Send + Sync>>,
-}
-
-/// The work on tensors that have been dropped from a block.
-#[derive(Default)]
-struct Outlasts {
-    /// The streams that used them.
-    users: Vec<Arc<Lease>>,
-    /// The GPU's stream of frees waits for others, which are no longer listed.
-    some_are_queued: bool,
 }
 
 /// A place in a block, and who uses the tensor there.
@@ -68,10 +60,7 @@ impl DeviceBlock {
         driver::device_count().map_err(|reason| err!(DeviceUnavailable, "{reason}"))?;
         let (gpu, len, users) = (Gpu::open(slice.ordinal())?, slice.num_bytes(), Users::default());
         // The block keeps the lease for good: the memory may belong to that stream's context.
-        let outlasts = Mutex::new(Outlasts {
-            users: vec![users.write(slice.stream())?],
-            ..Outlasts::default()
-        });
+        let outlasts = Mutex::new(vec![users.write(slice.stream())?]);
         Ok((Self { gpu, start: slice.leak(), len, outlasts, owner: None }, users))
     }
 
@@ -94,17 +83,17 @@ impl DeviceBlock {
 
     /// Puts the free after the work of a dropped tensor's users.
     pub fn outlast(&self, users: Users) {
-        users.add_to(&mut lock(&self.outlasts).users);
+        users.add_to(&mut lock(&self.outlasts));
     }
 
-    /// Makes the GPU's stream of frees wait for the work on the tensors dropped so far. After
-    /// [`follow_frees`](driver::follow_frees), a copy may then overwrite them.
-    pub fn queue_frees_behind_users(&self) -> Result<()> {
-        let Outlasts { users, some_are_queued } = &mut *lock(&self.outlasts);
-        users.iter().try_for_each(|user| self.gpu.frees.follow(user.stream()))?;
-        *some_are_queued |= !users.is_empty();
-        users.clear();
-        Ok(())
+    /// Whether a stream has used any of the tensors that were dropped from this block.
+    pub fn has_outlasted_users(&self) -> bool {
+        !lock(&self.outlasts).is_empty()
+    }
+
+    /// The work that those streams have queued so far.
+    pub fn pending_work(&self) -> Result<PendingWork> {
+        PendingWork::on(&lock(&self.outlasts))
     }
 
     /// Queues copies on this block's GPU, and waits for them.
@@ -119,10 +108,9 @@ impl DeviceBlock {
     }
 
     fn free(&mut self) -> Result<()> {
-        let Outlasts { users, some_are_queued } = &*lock(&self.outlasts);
+        let users = lock(&self.outlasts);
         // Only a block that was never handed out can have copies of ours in flight.
-        let was_used = *some_are_queued || !users.is_empty();
-        let stream = if was_used { self.gpu.frees } else { self.gpu.stream };
+        let stream = if users.is_empty() { self.gpu.stream } else { self.gpu.frees };
         let _current = stream.context.enter()?;
         users.iter().try_for_each(|user| stream.follow(user.stream()))?;
         if self.owner.is_some() {

@@ -186,12 +186,6 @@ pub(in crate::memory) fn synchronize(ordinal: usize) -> Result<()> {
     Ok(Gpu::open(ordinal)?.stream.synchronize()?)
 }
 
-/// Puts our later copies behind the user's work on the tensors that have been freed.
-pub(in crate::memory) fn follow_frees(ordinal: usize) -> Result<()> {
-    let gpu = Gpu::open(ordinal)?;
-    gpu.stream.follow(gpu.frees)
-}
-
 /// Freed memory goes to the device's pool and still looks taken, until this gives it back.
 pub(in crate::memory) fn trim(ordinal: usize) {
     if let Some(Err(error)) = Gpu::if_open(ordinal).map(Gpu::trim) {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use cudarc::driver::CudaStream;
 
-use super::context::{Context, Stream};
+use super::context::{Context, Event, Stream};
 use crate::error::Result;
 use crate::memory::lock;
 
@@ -61,6 +61,26 @@ impl Drop for Lease {
             let _current = Context::of(&last).enter();
             drop(last);
         }
+    }
+}
+
+/// What some of the user's streams had queued at one moment. Each lease keeps its event's context
+/// alive.
+#[derive(Default)]
+pub(in crate::memory) struct PendingWork(Vec<(Event, Arc<Lease>)>);
+
+impl PendingWork {
+    pub(super) fn on(streams: &[Arc<Lease>]) -> Result<Self> {
+        let mark = |lease: &Arc<Lease>| Ok((lease.stream().mark()?, lease.clone()));
+        streams.iter().map(mark).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.0.iter().all(|(event, _)| event.has_happened())
+    }
+
+    pub fn wait(self) -> Result<()> {
+        self.0.into_iter().try_for_each(|(event, _lease)| event.wait())
     }
 }
 

@@ -181,7 +181,9 @@ impl AnyTensor {
 
 impl AnyTensor {
     pub(super) fn host_bytes(&self) -> Result<&[u8]> {
-        self.buffer()?.host().ok_or_else(|| not_on_host(self.device))
+        let buffer = self.buffer()?;
+        buffer.mark_as_viewed();
+        buffer.host().ok_or_else(|| not_on_host(self.device))
     }
 
     pub(super) fn host_bytes_mut(&mut self) -> Result<&mut [u8]> {
@@ -189,6 +191,7 @@ impl AnyTensor {
         let device = self.device;
         let buffer = self.buffer_mut()?;
         buffer.unshare()?;
+        buffer.mark_as_viewed();
         buffer.host_mut().ok_or_else(|| not_on_host(device))
     }
 

@@ -9,11 +9,11 @@ mod units;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
-use super::mover::{Destination, relocate, repack};
+use super::mover::{Destination, Repacking, relocate, relocate_and_repack};
 use crate::device::{Device, DeviceSpec};
 use crate::error::{Bytes, Quoted, Result, bail};
 use crate::memory::get_device;
-use crate::tree::{self, DeviceResident, Inventory, Item, prefixes};
+use crate::tree::{self, DeviceResident, Inventory, Item, Leaf, prefixes};
 
 pub use planner::Planner;
 pub use size::ByteSize;
@@ -125,8 +125,7 @@ impl Placement {
         self.check_prefixes(&leaves)?;
         let mut routes = HashMap::with_capacity(leaves.len());
         let mut checked = HashSet::new();
-        // A plan has budgets to keep, even if it finds each tensor in its place.
-        let mut repacks = self.rules.iter().any(|rule| matches!(rule.origin, Origin::Planner(_)));
+        let mut copies = false;
         for item in leaves {
             let destination = self.destination(&item)?;
             if let Destination::Device(device) | Destination::OffDisk(device) = destination {
@@ -134,19 +133,21 @@ impl Placement {
                     get_device(device)?;
                 }
                 let mut tensors = [&item.tensor].into_iter().chain(item.grad.as_deref());
-                repacks |= tensors.any(|tensor| tensor.to_copy(device).is_some());
+                copies |= tensors.any(|tensor| tensor.to_copy(device).is_some());
             }
             routes.insert(item.slot, destination);
         }
-        relocate(tree, |_, leaf| {
-            Ok(routes.get(&leaf.slot()).copied().unwrap_or(Destination::Stay))
-        })?;
-        if !repacks {
-            return Ok(());
+        let route =
+            |leaf: &Leaf<'_>| routes.get(&leaf.slot()).copied().unwrap_or(Destination::Stay);
+        if self.rules.iter().any(|rule| matches!(rule.origin, Origin::Planner(_))) {
+            // A plan has budgets to keep, even if it finds each tensor in its place.
+            relocate_and_repack(tree, route, Repacking::Required)
+        } else if copies {
+            // With no budgets at stake, a full device must not stop tensors from leaving it.
+            relocate_and_repack(tree, route, Repacking::IfThereIsRoom)
+        } else {
+            relocate(tree, |_, leaf| Ok(route(leaf)))
         }
-        repack(tree).map_err(|error| {
-            error.context("the tree is placed, but still holds the room of the tensors that left")
-        })
     }
 
     fn check_prefixes(&self, leaves: &[Item]) -> Result<()> {

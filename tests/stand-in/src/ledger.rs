@@ -29,6 +29,8 @@ counters! {
     /// Times that the host waited for a stream, an event or a context.
     syncs,
     faults_fired,
+    /// Calls of `cuEventRecord`.
+    event_records,
     allocs,
     host_allocs,
     h2d_copies,

@@ -49,7 +49,10 @@ extern "C" fn cuEventDestroy_v2(event: Handle) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Status {
-    serve("cuEventRecord", |driver| driver.lane(stream).and_then(|lane| driver.record(event, lane)))
+    serve("cuEventRecord", |driver| {
+        driver.ledger.count.event_records += 1;
+        driver.lane(stream).and_then(|lane| driver.record(event, lane))
+    })
 }
 
 #[unsafe(no_mangle)]
