@@ -49,7 +49,7 @@ const NOT_BEHIND: Target = Lead(1.0);
 #[rustfmt::skip]
 pub const ALL: &[Row] = &[
     row("load", "Load GPT-2, safetensors", Load, Gpt2, &[NearLimit(1.15), Peak(1.05)]),
-    row("load-pt", "Load GPT-2, .pt", LoadTorch, Gpt2, &[NearLimit(1.25)]),
+    row("load-pt", "Load GPT-2, .pt with checksums", LoadTorch, Gpt2, &[NearLimit(1.25)]),
     row("load-npz", "Load GPT-2, .npz with checksums", LoadNumpy, Gpt2, &[NearLimit(1.25)]),
     row("load-bf16", "Load GPT-2, cast to bf16", CastBf16, Gpt2, &[NearLimit(1.2), Peak(0.55)]),
     row("load-f16", "Load GPT-2, cast to f16", CastF16, Gpt2, &[NearLimit(1.2), Peak(0.55)]),

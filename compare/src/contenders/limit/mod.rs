@@ -66,7 +66,7 @@ fn read(job: &Job, len: usize, threads: usize) -> Result<Region> {
     Region::fill(len, threads, |offset, out, _| {
         for (index, block) in out.chunks_mut(BLOCK).enumerate() {
             file.read_exact_at(block, (offset + index * BLOCK) as u64)?;
-            if job.work == Work::LoadNumpy {
+            if matches!(job.work, Work::LoadTorch | Work::LoadNumpy) {
                 black_box(crc32fast::hash(block));
             }
         }
