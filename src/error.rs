@@ -7,6 +7,8 @@ use std::{fmt, io};
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::CUresult;
 
+pub(crate) use bytesize::ByteSize as Bytes;
+
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -202,22 +204,6 @@ impl fmt::Display for Quoted<'_> {
             }
         }
         f.write_str("`")
-    }
-}
-
-/// Prints a number of bytes for people: `512 B`, `1.5 GiB`.
-pub(crate) struct Bytes(pub u64);
-
-impl fmt::Display for Bytes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const UNITS: [&str; 6] = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-        match self.0.checked_ilog(1024).unwrap_or(0) {
-            0 => f.pad(&format!("{} B", self.0)),
-            power => {
-                let amount = self.0 as f64 / 1024_u64.pow(power) as f64;
-                f.pad(&format!("{amount:.1} {}", UNITS[power as usize - 1]))
-            }
-        }
     }
 }
 

@@ -9,15 +9,31 @@ mod limits;
 
 mod device;
 
+mod dtype;
+
 mod memory;
+
+mod path;
+
+mod value;
 
 mod tensor;
 
+mod store;
+
+mod catalog;
+
+mod format;
+
 mod tree;
 
-mod transfer;
+mod load;
 
-mod checkpoint;
+mod save;
+
+mod state_dict;
+
+mod transfer;
 
 pub mod init;
 
@@ -40,7 +56,10 @@ pub use memory::{
     DeviceInfo, Progress, Tuning, backend, get_device, get_optional_device, list_devices,
 };
 
-pub use tensor::{AnyTensor, DType, Element, Param, Tensor};
+pub use dtype::DType;
+pub use path::KeyPath;
+pub use tensor::{AnyTensor, Element, Param, Role, Tensor};
+pub use value::Plain;
 
 /// A field that holds tensors is walked, a plain setting needs no word, and any other field must
 /// say `skip` or `persistent`. So no data can be left behind by a move or a save.
@@ -94,8 +113,8 @@ pub use tensor::{AnyTensor, DType, Element, Param, Tensor};
 /// | `bound = "T: Trait"` | Replaces the inferred bounds. Generic types that hold each other need it. |
 pub use paramtree_derive::DeviceResident;
 pub use tree::{
-    DeviceResident, Flow, KeyPath, Leaf, LeafMut, ReadGuard, Role, Shared, Summary, TensorMut,
-    Value, ValueMut, Visitor, VisitorMut, Walker, WalkerMut, WriteGuard,
+    DeviceResident, Flow, Leaf, LeafMut, ReadGuard, Shared, Summary, TensorMut, Value, ValueMut,
+    Visitor, VisitorMut, Walker, WalkerMut, WriteGuard,
 };
 
 #[doc(hidden)]
@@ -106,10 +125,11 @@ pub use transfer::{
     ToDeviceVisitor, concat_examples, concat_padded,
 };
 
-pub use checkpoint::{
-    Checkpoint, Format, Load, LoadReport, Save, SaveHandle, Source, StateDict, StateDictIter,
-    convert,
-};
+pub use format::Format;
+pub use load::{Checkpoint, Load, LoadReport, Source};
+pub use save::{Save, SaveHandle, convert};
+pub use state_dict::{StateDict, StateDictIter};
+pub use store::ReadAt;
 
 pub use init::seed::{manual_seed, manual_seed_all};
 

@@ -7,10 +7,12 @@ use super::random::Stream;
 use super::sampler::Sampler;
 use super::seed::Draw;
 use crate::device::Device;
+use crate::dtype::byte_len;
 use crate::error::{Result, bail};
 use crate::memory::{self, Observer, Piece, Request};
-use crate::tensor::{AnyTensor, Element, Tensor, byte_len};
-use crate::tree::{DeviceResident, Inventory, Item, KeyPath, Leaf, Patch, hold};
+use crate::path::KeyPath;
+use crate::tensor::{AnyTensor, Element, Tensor};
+use crate::tree::{DeviceResident, Inventory, Item, Leaf, Patch, hold};
 
 /// Fills each lazy leaf for which `choose` gives an [`Init`], on the device where it is.
 ///

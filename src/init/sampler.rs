@@ -1,8 +1,8 @@
 //! A distribution fitted to one leaf, which writes any part of its bytes.
 
 use super::random::{Stream, normal_cdf, normal_quantile};
+use crate::dtype::{DType, cast, cast_bits};
 use crate::error::{Result, bail, err};
-use crate::tensor::{DType, cast, cast_bits};
 
 /// Elements that are drawn as `f64` and then cast together. It is even, as numbers come in pairs.
 const BLOCK: usize = 512;

@@ -7,13 +7,13 @@ use std::sync::{Arc, Mutex};
 
 use cudarc::driver::{CudaSlice, CudaStream};
 
+use super::ALIGNMENT;
 use super::backend::{DeviceMemory, MemoryRef};
-use super::cuda::{CudaMut, CudaRef, DeviceBlock, Span, Users};
+use super::cuda::{CudaRef, DeviceBlock, Span, Users};
 use super::foreign::ForeignBlock;
 use super::holes::{self, Occupancy};
 use super::host::{HostBlock, NoPadding};
 use super::ledger::Charge;
-use super::{ALIGNMENT, Observer, copy, registry};
 use crate::device::{Device, DeviceType};
 use crate::error::{Error, Result, bail, err};
 
@@ -125,11 +125,23 @@ impl Buffer {
         self.0.bools.store(true, Relaxed);
     }
 
+    pub(super) fn is_borrowed(&self) -> bool {
+        self.0.borrowed
+    }
+
+    pub(super) fn was_lent(&self) -> bool {
+        self.0.lent.load(Relaxed)
+    }
+
     pub(super) fn holds_bools(&self) -> bool {
         self.0.bools.load(Relaxed)
     }
 
-    /// The region, if it may be written in place.
+    /// Whether the bytes may be written in place.
+    pub(super) fn is_exclusive(&mut self) -> bool {
+        self.exclusive().is_some()
+    }
+
     fn exclusive(&mut self) -> Option<&mut Region> {
         Arc::get_mut(&mut self.0).filter(|region| region.writable)
     }
@@ -213,63 +225,12 @@ impl Buffer {
         Some(unsafe { block.range(region.range.clone()).as_mut() })
     }
 
-    /// Gives this buffer bytes of its own, if a clone shares them.
-    pub fn unshare(&mut self) -> Result<()> {
-        if self.exclusive().is_none() {
-            self.copy_out()?;
-        }
-        Ok(())
-    }
-
-    /// Copies the bytes if they are another framework's, which may change them.
-    pub fn into_owned(mut self) -> Result<Self> {
-        if self.0.borrowed {
-            self.copy_out()?;
-        }
-        Ok(self)
-    }
-
-    /// Takes the bytes of a buffer of the same length and memory. User code or another framework may
-    /// hold the address, so they are written in place, unless a clone needs the old ones.
-    pub fn overwrite(&mut self, new: Self) -> Result<()> {
-        let len = self.len();
-        if len == 0 || Arc::ptr_eq(&self.0, &new.0) {
-            return Ok(());
-        }
-        if let (Some(from), Some(to)) = (new.host(), self.host_mut()) {
-            to.copy_from_slice(from);
-            return Ok(());
-        }
-        match (self.exclusive().is_some(), new.place(), self.place()) {
-            (true, Place::Cuda(from), Place::Cuda(to)) => to.block.queue(|queue| {
-                queue.follow([from, to].into_iter())?;
-                queue.copy(from, len, to.block, to.offset)
-            }),
-            (true, Place::Backend(source, from), Place::Backend(block, offset)) => {
-                if self.0.lent.load(Relaxed) {
-                    block.wait_for_users(offset)?;
-                }
-                let copied = block.copy(offset, source, from, len.next_multiple_of(ALIGNMENT));
-                copied.and(registry::synchronize(self.memory()))
-            }
-            _ => new.into_owned().map(|new| *self = new),
-        }
-    }
-
-    /// Moves the bytes to a new allocation in the same memory.
-    fn copy_out(&mut self) -> Result<()> {
-        let new = copy(&[(self, self.memory())], &Observer::default())?.remove(0);
-        new.0.bools.store(self.holds_bools(), Relaxed);
-        *self = new;
-        Ok(())
-    }
-
     /// The backend's allocation that the bytes are in, if it is an `M`.
     pub fn backend<M: DeviceMemory>(&self) -> Result<MemoryRef<'_, M>> {
         self.downcast().inspect(|_| self.0.lent.store(true, Relaxed))
     }
 
-    fn downcast<M: DeviceMemory>(&self) -> Result<MemoryRef<'_, M>> {
+    pub(super) fn downcast<M: DeviceMemory>(&self) -> Result<MemoryRef<'_, M>> {
         let Region { allocation, range, .. } = &*self.0;
         let memory = match &allocation.block {
             Block::Backend(block) => block.downcast(),
@@ -285,33 +246,12 @@ impl Buffer {
         Ok(MemoryRef { memory, offset: range.start, byte_len: range.len() })
     }
 
-    /// Like [`backend`](Self::backend), once a write there can disturb no other tensor.
-    pub fn backend_mut<M: DeviceMemory>(&mut self) -> Result<MemoryRef<'_, M>> {
-        self.downcast::<M>()?;
-        if let Place::Backend(block, _) = self.place()
-            && block.is_written_whole()?
-            // Even a slab's last tensor may get new neighbours.
-            && self.0.allocation.occupancy.is_some()
-        {
-            self.copy_out()?;
-        }
-        self.unshare()?;
-        self.backend()
-    }
-
     /// Lends the bytes to work on `stream`.
     pub fn cuda<T>(&self, stream: &Arc<CudaStream>) -> Result<CudaRef<'_, T>> {
         CudaRef::new(self.span_for(stream)?, self.len(), stream)
     }
 
-    /// Lends the bytes to work on `stream` that may write to them.
-    pub fn cuda_mut<T>(&mut self, stream: &Arc<CudaStream>) -> Result<CudaMut<'_, T>> {
-        self.span_for(stream)?;
-        self.unshare()?;
-        CudaMut::new(self.span_for(stream)?, self.len(), stream)
-    }
-
-    fn span_for(&self, stream: &CudaStream) -> Result<Span<'_>> {
+    pub(super) fn span_for(&self, stream: &CudaStream) -> Result<Span<'_>> {
         let gpu = stream.context().ordinal();
         match self.place() {
             Place::Cuda(span) if self.memory().index() == gpu => Ok(span),

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use super::buffer::{Buffer, Place};
 use super::cuda::{self, DeviceBlock, Span};
+use super::fill::Supply;
 use super::foreign::ForeignBlock;
-use super::host::{list_of, zeroed_vec};
+use super::host::zeroed_vec;
 use super::layout::{Piece, Request};
-use super::produce::{Supply, produce_from};
+use super::produce::produce_from;
 use super::registry::{self, Location};
 use super::{ALIGNMENT, Observer, Tuning, is_pageable};
 use crate::device::{Device, DeviceType};
@@ -27,7 +28,7 @@ pub(crate) fn copy(items: &[(&Buffer, Device)], observer: &Observer) -> Result<V
 
 fn copy_in_order(items: &[(&Buffer, Device)], observer: &Observer) -> Result<Vec<Buffer>> {
     let mut copier = Copier { items, direct: BTreeMap::new() };
-    let mut requests = list_of(items.len());
+    let mut requests = Vec::with_capacity(items.len());
     for &(source, device) in items {
         copier.find_link(source, device)?;
         requests.push(Request { device, len: source.len(), in_order: false });

@@ -1,10 +1,8 @@
 //! Deciding where each tensor of a batch will lie.
-#![allow(unsafe_code)]
 
 use std::cell::LazyCell;
 use std::collections::btree_map::{BTreeMap, Entry};
 
-use super::buffer::Buffer;
 use super::registry::{self, Location};
 use super::{ALIGNMENT, is_pageable};
 use crate::device::Device;
@@ -189,19 +187,4 @@ pub(super) fn pack(
         }
     }
     Ok(slabs)
-}
-
-/// Cuts each slab's filled buffer into one for each request, in the requests' order.
-pub(super) fn unpack(slabs: &[Slab], filled: Vec<Buffer>) -> Vec<Buffer> {
-    let mut buffers = vec![None; slabs.iter().map(|slab| slab.pieces.len()).sum()];
-    for (slab, whole) in slabs.iter().zip(filled) {
-        let (allocation, start) = whole.into_allocation();
-        for &Piece { item, at, len, .. } in &slab.pieces {
-            let at = start + at;
-            // SAFETY: no two pieces overlap, and all lie within the slab's length.
-            buffers[item] = Some(unsafe { Buffer::new(allocation.clone(), at..at + len) });
-        }
-    }
-    // Unlike `flatten`, this keeps the vector's memory.
-    buffers.into_iter().map_while(|buffer| buffer).collect()
 }

@@ -4,6 +4,7 @@
 //! threads fill it a chunk at a time. [`copy`] is `produce` with other buffers as the source, and
 //! [`gather`] is the one way out. [`holes`] deals with the room that dropped tensors leave in slabs.
 
+mod allocate;
 pub mod backend;
 mod buffer;
 mod cgroup;
@@ -11,6 +12,7 @@ mod copy;
 pub(crate) mod cuda;
 #[cfg(feature = "dlpack")]
 pub(crate) mod exchange;
+mod fill;
 mod foreign;
 mod holes;
 mod host;
@@ -26,10 +28,11 @@ mod tuning;
 #[cfg(feature = "wgpu")]
 pub(crate) mod wgpu;
 mod workers;
+mod writing;
 
 pub(crate) use buffer::Buffer;
 pub(crate) use copy::{copy, gather};
-pub(crate) use host::{NoPadding, list_of, push_record, zeroed_vec};
+pub(crate) use host::{NoPadding, grow_to, zeroed_vec};
 pub use info::{DeviceInfo, list_devices};
 pub(crate) use layout::{Piece, Request, check_size};
 pub(crate) use produce::produce;

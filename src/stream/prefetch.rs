@@ -1,9 +1,9 @@
 //! The [`Prefetch`] builder.
 
 use super::Prefetched;
-use crate::checkpoint::read_deferred;
 use crate::device::{Device, DeviceSpec};
 use crate::error::Result;
+use crate::load::read_deferred;
 use crate::memory::{Observer, get_device};
 use crate::transfer::ToDeviceVisitor;
 use crate::tree::DeviceResident;

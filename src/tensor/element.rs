@@ -8,7 +8,8 @@ use cudarc::driver::{DeviceRepr, ValidAsZeroBits};
 use float8::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
 
-use super::{AnyTensor, DType};
+use super::AnyTensor;
+use crate::dtype::{DType, normalise_bools};
 use crate::error::Result;
 use crate::memory::NoPadding;
 
@@ -37,16 +38,6 @@ elements! {
     f64 => F64, f32 => F32, f16 => F16, bf16 => BF16, F8E4M3 => F8E4M3, F8E5M2 => F8E5M2,
     i64 => I64, i32 => I32, i16 => I16, i8 => I8, u64 => U64, u32 => U32, u16 => U16, u8 => U8,
     bool => Bool
-}
-
-/// Whether every byte is a valid `bool`.
-pub(crate) fn are_bools(bytes: &[u8]) -> bool {
-    bytes.iter().copied().fold(0, u8::max) <= 1
-}
-
-/// Makes every byte a valid `bool`. A file, a kernel or a backend may have stored any other.
-pub(crate) fn normalise_bools(bytes: &mut [u8]) {
-    bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
 }
 
 /// Lets `write` fill `elements` as bytes, and leaves them valid whatever it does.

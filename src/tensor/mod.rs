@@ -1,22 +1,18 @@
 //! Typed data.
 
 mod any;
-mod cast;
-mod dtype;
 mod element;
+mod offloaded;
 mod param;
+mod role;
 mod serde;
-mod shape;
 mod typed;
 
 pub use any::AnyTensor;
-pub(crate) use cast::{can_cast, cast, cast_bits};
-pub use dtype::DType;
 pub use element::Element;
-#[cfg(feature = "dlpack")]
-pub(crate) use element::are_bools;
-pub(crate) use element::normalise_bools;
+pub(crate) use offloaded::{DiskSource, OnDisk};
 pub(crate) use param::Gradient;
 pub use param::Param;
-pub(crate) use shape::{Shape, byte_len};
+pub use role::Role;
+pub(crate) use role::is_optimizer_state_or_scale;
 pub use typed::Tensor;

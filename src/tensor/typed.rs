@@ -9,8 +9,9 @@ use cudarc::driver::{CudaSlice, CudaStream};
 use ndarray::{Array, ArrayView, ArrayViewMut, Dimension, IntoDimension, Ix1, IxDyn, s};
 
 use super::any::read_vec;
-use super::{AnyTensor, Element, byte_len};
+use super::{AnyTensor, Element};
 use crate::device::{Device, Spec, ToSpec};
+use crate::dtype::byte_len;
 use crate::error::{Error, Result, err};
 use crate::memory::backend::{DeviceMemory, MemoryRef};
 use crate::memory::cuda::{CudaMut, CudaRef};

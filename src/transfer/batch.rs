@@ -8,10 +8,12 @@ use ndarray::{Array, ArrayView, Axis, Dimension, Ix1, Ix2, Slice};
 
 use super::mover::{Destination, relocate};
 use crate::device::{Device, OptionalDeviceSpec};
+use crate::dtype::byte_len;
 use crate::error::{Error, Quoted, Result, bail, err};
 use crate::memory::{Observer, get_optional_device, zeroed_vec};
-use crate::tensor::{AnyTensor, Element, Tensor, byte_len};
-use crate::tree::{DeviceResident, KeyPath};
+use crate::path::KeyPath;
+use crate::tensor::{AnyTensor, Element, Tensor};
+use crate::tree::DeviceResident;
 
 /// Stacks examples along a new first axis, and sends the batch to a device in one move.
 ///

@@ -6,7 +6,8 @@ use std::fmt;
 use crate::device::Device;
 use crate::error::{ErrorKind, Result};
 use crate::memory::{self, Buffer, Observer, SlabCensus};
-use crate::tree::{self, BySlot, DeviceResident, KeyPath, Leaf, LeafMut, Slot, VisitorMut};
+use crate::path::KeyPath;
+use crate::tree::{self, BySlot, DeviceResident, Leaf, LeafMut, Slot, VisitorMut};
 
 /// The most that an incremental move copies before it lets go of the originals.
 const INCREMENT: u64 = 32 << 20;
@@ -50,7 +51,7 @@ impl Destination {
     fn changes(self, leaf: &Leaf<'_>) -> bool {
         match self {
             Self::Stay => false,
-            Self::Device(_) if leaf.is_offloaded() && leaf.deferred_read().is_some() => false,
+            Self::Device(_) if leaf.place_on_disk().is_some() => false,
             Self::Device(to) | Self::OffDisk(to) => {
                 leaf.device() != to
                     || leaf.is_offloaded()

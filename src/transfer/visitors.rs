@@ -6,7 +6,8 @@ use super::mover::{Destination, Move};
 use crate::device::{Device, DeviceSpec};
 use crate::error::{Result, bail};
 use crate::memory::{Observer, Progress, get_device};
-use crate::tree::{DeviceResident, KeyPath, LeafMut, VisitorMut};
+use crate::path::KeyPath;
+use crate::tree::{DeviceResident, LeafMut, VisitorMut};
 
 /// Moves a tree to one device. It is what [`to_device`](DeviceResident::to_device) does, with options.
 ///

@@ -98,7 +98,7 @@ impl<T: Serialize + DeserializeOwned> Persistent for T {
 #[inline]
 pub fn setting(
     name: &str,
-    value: impl Into<super::Setting>,
+    value: impl Into<crate::value::Plain>,
     walker: &mut Walker<'_>,
 ) -> Result<()> {
     walker.setting(name, value);

@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::gate::{Access, Gate, Pass};
 use super::visitor::Each;
 use super::walker::Purpose;
-use super::{DeviceResident, KeyPath, Leaf, VisitorMut, Walker, commit};
+use super::{DeviceResident, Leaf, VisitorMut, Walker, commit};
 use crate::error::{Result, bail};
+use crate::path::KeyPath;
 
 /// Access to every `Shared` node of a tree at once.
 ///
@@ -52,6 +53,11 @@ pub(super) fn accept_mut(
 impl Hold {
     fn new(access: Access) -> Self {
         Self { access, passes: Vec::new(), contended: None, leaves: 0 }
+    }
+
+    /// Whether the tree has a `Shared` node.
+    pub fn has_nodes(&self) -> bool {
+        !self.passes.is_empty()
     }
 
     /// It keeps the nodes that it has while it waits for a busy one, or several busy writers would

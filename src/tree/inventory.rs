@@ -10,11 +10,12 @@ use super::hold::hold_still;
 use super::tie::Ties;
 use super::walk::Scope;
 use super::walker::Purpose;
-use super::{DeviceResident, KeyPath, Leaf, Setting, Slot, Value, Visitor, Walker};
+use super::{DeviceResident, Leaf, Slot, Value, Visitor, Walker};
 use crate::device::Device;
 use crate::error::{Quoted, Result, bail};
-use crate::memory::push_record;
+use crate::path::KeyPath;
 use crate::tensor::AnyTensor;
+use crate::value::Plain;
 
 /// A tree at one moment. Each distinct leaf and `persistent` value is listed once, in walk order,
 /// with all of its paths. No path is taken twice.
@@ -23,9 +24,9 @@ pub(crate) struct Inventory<V> {
     pub leaves: Vec<Item>,
     pub values: Vec<(Names, V)>,
     /// Those of its own fields.
-    pub settings: BTreeMap<String, Setting>,
+    pub settings: BTreeMap<String, Plain>,
     /// Those that the state dicts in it have recorded of other trees.
-    pub recorded: BTreeMap<String, Setting>,
+    pub recorded: BTreeMap<String, Plain>,
     pub metadata: BTreeMap<String, String>,
 }
 
@@ -33,8 +34,8 @@ pub(crate) struct Inventory<V> {
 #[derive(Debug, Default)]
 pub(super) struct Declarations {
     pub ties: Ties,
-    pub settings: BTreeMap<String, Setting>,
-    pub recorded: BTreeMap<String, Setting>,
+    pub settings: BTreeMap<String, Plain>,
+    pub recorded: BTreeMap<String, Plain>,
     pub metadata: BTreeMap<String, String>,
 }
 
@@ -52,7 +53,7 @@ pub(crate) struct Item {
 /// Never empty. The first is where a plain walk meets the node.
 pub(crate) type Names = SmallVec<[Name; 1]>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Name {
     pub path: String,
     pub transient: bool,
@@ -97,6 +98,17 @@ impl Inventory<()> {
     pub fn of_leaves(tree: &(impl DeviceResident + ?Sized)) -> Result<Vec<Item>> {
         Ok(Self::take(tree, |_, _| Ok(()))?.leaves)
     }
+
+    /// All that a load's plan rests on. It shares no tensor's data.
+    pub fn outline(&self) -> impl PartialEq + use<> {
+        let leaves = self.leaves.iter().map(|item @ Item { slot, names, tensor, .. }| {
+            let form = (tensor.dtype(), tensor.rank(), tensor.has_shape(), tensor.shape().to_vec());
+            (*slot, names.clone(), form, item.device_to_fill(), tensor.is_offloaded())
+        });
+        // As text, so that a NaN equals itself.
+        let settings = self.settings.iter().map(|(key, it)| (key.clone(), it.to_text()));
+        (leaves.collect::<Vec<_>>(), self.values.clone(), settings.collect::<Vec<_>>())
+    }
 }
 
 impl<V> Inventory<V> {
@@ -125,7 +137,7 @@ impl<V> Inventory<V> {
     }
 
     /// Takes out all the settings that a save stores.
-    pub fn take_settings(&mut self) -> BTreeMap<String, Setting> {
+    pub fn take_settings(&mut self) -> BTreeMap<String, Plain> {
         self.recorded.append(&mut self.settings);
         std::mem::take(&mut self.recorded)
     }
@@ -165,17 +177,14 @@ impl<V, F: FnMut(&KeyPath, Value<'_>) -> Result<V>> Visitor for Collector<V, F> 
             if leaf.scope.tied { *self.tied_leaves.entry(leaf.slot()).or_insert(new) } else { new };
         match leaves.get_mut(index) {
             Some(item) => item.names.push(name),
-            None => push_record(
-                leaves,
-                Item {
-                    slot: leaf.slot(),
-                    names: smallvec![name],
-                    tensor: leaf.value.clone(),
-                    grad: leaf.grad.cloned().map(Box::new),
-                    trainable: leaf.trainable,
-                    scope: leaf.scope,
-                },
-            ),
+            None => leaves.push(Item {
+                slot: leaf.slot(),
+                names: smallvec![name],
+                tensor: leaf.value.clone(),
+                grad: leaf.grad.cloned().map(Box::new),
+                trainable: leaf.trainable,
+                scope: leaf.scope,
+            }),
         }
         Ok(())
     }

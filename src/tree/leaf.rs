@@ -11,17 +11,8 @@ use super::walk::Scope;
 use crate::error::{Result, bail};
 use crate::memory::backend::{DeviceMemory, MemoryRef};
 use crate::memory::cuda::CudaMut;
+use crate::tensor::Role;
 use crate::tensor::{AnyTensor, Element, Gradient};
-
-/// What a leaf is to its model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Role {
-    /// A [`Param`](crate::Param).
-    Parameter,
-    /// A [`Tensor`](crate::Tensor) or an [`AnyTensor`].
-    Buffer,
-}
 
 /// Tells one leaf from another between two walks of a tree that has not changed: its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    BySlot, DeviceResident, KeyPath, LeafMut, Setting, Slot, ValueMut, VisitorMut, WalkerMut,
-};
+use super::{BySlot, DeviceResident, LeafMut, Slot, ValueMut, VisitorMut, WalkerMut};
 use crate::error::{Error, Result, err};
+use crate::path::KeyPath;
 use crate::tensor::AnyTensor;
+use crate::value::Plain;
 
-/// New values for the leaves of a tree that is [held](super::hold) from planning to commit.
+/// New values for the leaves of a tree that is [held](super::hold), and is as it was at planning.
 #[derive(Debug, Default)]
 pub(crate) struct Patch(BySlot<AnyTensor>);
 
@@ -31,7 +31,7 @@ impl Patch {
     pub fn apply_loaded(
         self,
         tree: &mut (impl DeviceResident + ?Sized),
-        settings: &BTreeMap<String, Setting>,
+        settings: &BTreeMap<String, Plain>,
         set_value: impl FnMut(&KeyPath, ValueMut<'_>) -> Result<()>,
     ) -> Result<()> {
         let mut commit = Commit { values: self.0, set_value };

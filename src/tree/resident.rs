@@ -3,12 +3,15 @@
 use super::visitor::Each;
 use super::walker::Purpose;
 use super::zip::Partners;
-use super::{KeyPath, Leaf, LeafMut, Summary, Visitor, VisitorMut, Walker, WalkerMut};
-use super::{find_leaf, hold, shared};
-use crate::checkpoint::{self, Save, SaveHandle};
-use crate::checkpoint::{Load, LoadReport, StateDict};
+use super::{
+    Leaf, LeafMut, Summary, Visitor, VisitorMut, Walker, WalkerMut, find_leaf, hold, shared,
+};
 use crate::device::{ArrayFamily, Device, DeviceSpec, DeviceType};
 use crate::error::Result;
+use crate::load::{Load, LoadReport};
+use crate::path::KeyPath;
+use crate::save::{self, Save, SaveHandle};
+use crate::state_dict::StateDict;
 use crate::transfer::{self, Placement};
 
 /// A tree of tensors that can be walked, moved between devices, saved and loaded.
@@ -256,7 +259,7 @@ pub trait DeviceResident {
     where
         Self: Sized,
     {
-        checkpoint::save(self, to.into())
+        save::save(self, to.into())
     }
 
     /// Starts saving the tree as it is now, and returns without copying a tensor.
@@ -267,7 +270,7 @@ pub trait DeviceResident {
     where
         Self: Sized,
     {
-        checkpoint::save_in_background(self, to.into())
+        save::save_in_background(self, to.into())
     }
 
     /// What [`save`](Self::save) would store, by key. Its tensors share their data with the leaves.

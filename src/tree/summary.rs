@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::{DeviceResident, Inventory, Item, Leaf, Role, write_table};
+use super::{DeviceResident, Inventory, Item, Leaf, write_table};
 use crate::error::{Bytes, Result};
+use crate::tensor::Role;
 
 /// What a tree holds, with each tie counted once. It prints as a table.
 ///

@@ -5,8 +5,9 @@ use std::num::NonZero;
 use std::ops::Bound;
 
 use super::inventory::{Inventory, Name, Names};
-use super::{DeviceResident, Flow, KeyPath, Leaf, Value, Visitor, below, joined, prefixes};
+use super::{DeviceResident, Flow, Leaf, Value, Visitor};
 use crate::error::{Quoted, Result, bail};
+use crate::path::{KeyPath, below, joined, prefixes};
 
 /// What a walk learns about ties. Paths start at the root of the tree.
 #[derive(Debug, Default)]

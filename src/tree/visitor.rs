@@ -1,7 +1,8 @@
 //! What runs on each node of a walk.
 
-use super::{DeviceResident, KeyPath, Leaf, LeafMut, Value, ValueMut};
+use super::{DeviceResident, Leaf, LeafMut, Value, ValueMut};
 use crate::error::Result;
+use crate::path::KeyPath;
 
 /// Whether a walk goes into a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

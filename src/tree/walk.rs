@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::num::NonZero;
 use std::sync::Arc;
 
+use super::Flow;
 use super::gate::Gate;
-use super::path::Segment;
-use super::{Flow, KeyPath};
 use crate::error::{Error, Result, err};
+use crate::path::KeyPath;
+use crate::path::Segment;
 
 /// What the fields and types above a node say of it.
 #[derive(Clone, Copy, Debug, Default)]

@@ -13,9 +13,11 @@ use super::inventory::Declarations;
 use super::value::Persistent;
 use super::visitor::Each;
 use super::walk::{self, Cursor, Walk};
-use super::{DeviceResident, Flow, KeyPath, Leaf, Setting, Value, Visitor, joined};
+use super::{DeviceResident, Flow, Leaf, Value, Visitor};
 use crate::error::{Quoted, Result, bail};
+use crate::path::{KeyPath, joined};
 use crate::tensor::AnyTensor;
+use crate::value::Plain;
 
 /// Takes a node's children in [`DeviceResident::walk`].
 ///
@@ -109,7 +111,7 @@ impl<'a> Walker<'a> {
 
     /// Offers a setting, to be saved and then checked by loads.
     #[inline]
-    pub(crate) fn setting(&mut self, name: &str, value: impl Into<Setting>) {
+    pub(crate) fn setting(&mut self, name: &str, value: impl Into<Plain>) {
         if let Purpose::EveryPath(declarations) = &mut self.purpose
             && !self.cursor.scope.transient
         {
@@ -123,12 +125,12 @@ impl<'a> Walker<'a> {
     }
 
     /// Offers another tree's settings, to be saved with it. A load replaces them and checks none.
-    pub(crate) fn recorded_settings(&mut self, settings: &BTreeMap<String, Setting>) {
+    pub(crate) fn recorded_settings(&mut self, settings: &BTreeMap<String, Plain>) {
         if let Purpose::EveryPath(declarations) = &mut self.purpose
             && !self.cursor.scope.transient
         {
             let whole = |key| joined(self.cursor.path.as_str(), key).into_owned();
-            declarations.recorded.extend(settings.iter().map(|(key, &it)| (whole(key), it)));
+            declarations.recorded.extend(settings.iter().map(|(key, it)| (whole(key), it.clone())));
         }
     }
 

@@ -10,9 +10,11 @@ use serde::de::DeserializeOwned;
 use super::gate::Gate;
 use super::value::Persistent;
 use super::walk::{Cursor, Walk};
-use super::{DeviceResident, Flow, LeafMut, Setting, ValueMut, VisitorMut, joined};
+use super::{DeviceResident, Flow, LeafMut, ValueMut, VisitorMut};
 use crate::error::Result;
+use crate::path::joined;
 use crate::tensor::{AnyTensor, Gradient};
+use crate::value::Plain;
 
 /// Takes a node's children in [`DeviceResident::walk_mut`]. It mirrors [`Walker`](crate::Walker).
 pub struct WalkerMut<'a> {
@@ -21,7 +23,7 @@ pub struct WalkerMut<'a> {
     /// Set while a deep clone replaces each `Shared` node with a copy. It identifies that clone.
     pub(super) cloning: Option<Arc<()>>,
     /// Set while a load commits, to the settings of its checkpoint.
-    pub(super) loaded_settings: Option<&'a BTreeMap<String, Setting>>,
+    pub(super) loaded_settings: Option<&'a BTreeMap<String, Plain>>,
 }
 
 impl<'a> WalkerMut<'a> {
@@ -93,10 +95,12 @@ impl<'a> WalkerMut<'a> {
     }
 
     /// Lets a load bring the settings that a state dict has recorded up to date.
-    pub(crate) fn recorded_settings(&self, settings: &mut BTreeMap<String, Setting>) {
+    pub(crate) fn recorded_settings(&self, settings: &mut BTreeMap<String, Plain>) {
         let Some(loaded) = self.loaded_settings else { return };
         for (key, setting) in settings {
-            *setting = *loaded.get(&*joined(self.cursor.path.as_str(), key)).unwrap_or(setting);
+            if let Some(new) = loaded.get(&*joined(self.cursor.path.as_str(), key)) {
+                setting.clone_from(new);
+            }
         }
     }
 

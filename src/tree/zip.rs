@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{DeviceResident, Inventory, Item, KeyPath, Leaf};
+use super::{DeviceResident, Inventory, Item, Leaf};
 use crate::error::{Quoted, Result, bail, err};
+use crate::path::KeyPath;
 
 /// The other tree's leaves, checked to have the same paths and shapes as this tree's.
 pub(super) struct Partners {

@@ -211,3 +211,18 @@ fn settings_are_shown_and_compared_where_both_sides_have_them() {
     assert_eq!((status, &report["values"][0]["b"]), (1, &12.into()));
     desk.ok(&["diff", "8", "bare"]);
 }
+
+#[test]
+fn a_setting_keeps_the_digits_that_were_written() {
+    #[derive(paramtree::DeviceResident)]
+    struct Narrow(paramtree::AnyTensor, f32, Option<u8>);
+    #[derive(paramtree::DeviceResident)]
+    struct Wide(paramtree::AnyTensor, f64, Option<u8>);
+
+    use paramtree::DeviceResident;
+    let desk = Desk::new();
+    desk.save("narrow", &Narrow(vector(&[1.0_f32]), 0.1, None).state_dict().unwrap());
+    desk.save("wide", &Wide(vector(&[1.0_f32]), 0.1, None).state_dict().unwrap());
+    assert_eq!(desk.json(&["inspect", "narrow"]).1["settings"], json!({"1": 0.1, "2": null}));
+    desk.ok(&["diff", "narrow", "wide"]);
+}

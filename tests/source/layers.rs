@@ -54,8 +54,11 @@ fn each_folder_uses_only_those_above_it() {
         }
         let own = layers.iter().position(|layer| *layer == modules[0]).expect(&path);
         // The provided methods of `DeviceResident` are the one exception.
-        let excepted =
-            if path == "src/tree/resident.rs" { &["transfer", "checkpoint"][..] } else { &[] };
+        let excepted = if path == "src/tree/resident.rs" {
+            &["load", "save", "state_dict", "transfer"][..]
+        } else {
+            &[]
+        };
         let of_error = ["Error", "ErrorKind", "Result"];
         let code = code(&text);
         let upward = roots(&code, modules.len())

@@ -3,8 +3,8 @@
 use dlpark::ffi::{DLDataType, DLDataTypeCode as Code, DLDevice, DLDeviceType};
 
 use crate::device::{Device, DeviceType, Vendor};
+use crate::dtype::DType;
 use crate::error::{Result, bail, err};
-use crate::tensor::DType;
 
 pub(super) fn from_dtype(dtype: DType) -> DLDataType {
     let code = match dtype {

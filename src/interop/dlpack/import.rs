@@ -7,9 +7,10 @@ use ndarray::{ArrayViewD, ArrayViewMutD, Axis, IxDyn, ShapeBuilder};
 
 use super::{DlPack, codes, malformed};
 use crate::device::Device;
+use crate::dtype::{DType, Shape};
 use crate::error::Result;
 use crate::memory::{self, Buffer, Observer, Request};
-use crate::tensor::{self, AnyTensor, DType, Shape};
+use crate::tensor::{self, AnyTensor};
 
 pub(super) fn tensor(pack: DlPack) -> Result<AnyTensor> {
     let writable = !pack.is_read_only();

@@ -76,8 +76,9 @@ fn start() -> Result<usize, String> {
 
 /// cudarc panics at the first call if it cannot load the driver, so this is asked first.
 fn driver_is_present() -> bool {
-    // cudarc has this function only when it loads the driver at run time. When the program links
-    // the driver instead, the glob below brings in nothing, and this one is called.
+    // cudarc has its check only when it loads the driver at run time, and the final program makes
+    // that choice, so no `cfg` here can tell. The glob below brings cudarc's in if it exists. A
+    // program that links the driver gets this one.
     #[allow(dead_code)]
     unsafe fn is_culib_present() -> bool {
         true

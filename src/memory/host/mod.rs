@@ -12,7 +12,6 @@ use std::ptr::NonNull;
 use std::sync::{Mutex, Weak};
 
 pub(super) use self::prefault::prefault;
-pub(crate) use self::prefault::{list_of, push_record};
 use super::{ALIGNMENT, lock};
 use crate::error::{Bytes, Error, Result, err};
 
@@ -175,4 +174,16 @@ pub(crate) fn zeroed_vec<T: Clone + Default>(len: usize) -> Result<Vec<T>> {
     })?;
     vec.resize(len, T::default());
     Ok(vec)
+}
+
+/// The first `len` bytes of `buffer`, which grows if it must. A file chooses `len`, so running out
+/// of memory is an error.
+pub(crate) fn grow_to(buffer: &mut Vec<u8>, len: usize) -> Result<&mut [u8]> {
+    if let Some(more) = len.checked_sub(buffer.len()) {
+        buffer.try_reserve_exact(more).map_err(|_| {
+            err!(OutOfMemory, "the host has no room for a buffer of {}", Bytes(len as u64))
+        })?;
+        buffer.resize(len, 0);
+    }
+    Ok(&mut buffer[..len])
 }

@@ -25,8 +25,8 @@ pub fn is_present(byte: &u8) -> bool {
     state & 1 == 1
 }
 
-pub fn populate<T>(memory: &mut [T]) {
-    let (start, len) = (memory.as_mut_ptr().cast::<libc::c_void>(), size_of_val(memory));
+pub fn populate(memory: &mut [u8]) {
+    let (start, len) = (memory.as_mut_ptr().cast::<libc::c_void>(), memory.len());
     let lead = start.addr() % size();
     // SAFETY: the advice changes no contents. Before Linux 5.14 it fails, and the writes then
     // fault as usual.

@@ -9,7 +9,7 @@ fn is_present(_: &u8) -> bool {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn populate<T>(_: &mut [T]) {}
+fn populate(_: &mut [u8]) {}
 
 /// Fewer bytes are not worth a call.
 const LEAST: usize = 64 << 10;
@@ -23,27 +23,6 @@ pub(in crate::memory) fn prefault(chunk: &mut [u8]) {
             populate(chunk);
         }
     }
-}
-
-/// An empty vector for about `len` records, one for each tensor. Where the tensors are small, the
-/// page faults for such lists cost as much as the data.
-pub(crate) fn list_of<T>(len: usize) -> Vec<T> {
-    let mut list = Vec::with_capacity(len);
-    if size_of_val(list.spare_capacity_mut()) > LEAST {
-        populate(list.spare_capacity_mut());
-    }
-    list
-}
-
-/// Adds to a list whose length is not known ahead, with the gain of [`list_of`].
-#[inline]
-pub(crate) fn push_record<T>(list: &mut Vec<T>, record: T) {
-    const STEP: usize = 1024;
-    if list.len().is_multiple_of(STEP) && !list.is_empty() {
-        list.reserve(STEP);
-        populate(&mut list.spare_capacity_mut()[..STEP]);
-    }
-    list.push(record);
 }
 
 #[cfg(all(test, target_os = "linux"))]

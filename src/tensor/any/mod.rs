@@ -9,9 +9,10 @@ use cudarc::driver::CudaStream;
 use ndarray::{ArrayD, ArrayViewD, ArrayViewMutD};
 
 use self::state::Data;
-use super::element::{normalise_bools, write_bytes};
-use super::{DType, Element, Shape, byte_len};
+use super::Element;
+use super::element::write_bytes;
 use crate::device::{Device, Spec, ToSpec, Vendor};
+use crate::dtype::{DType, Shape, byte_len, normalise_bools};
 use crate::error::{Error, Result, bail, err};
 use crate::memory::backend::{DeviceMemory, MemoryRef};
 use crate::memory::cuda::{CudaMut, CudaRef};

@@ -1,25 +1,21 @@
 //! What a tensor holds, and how the rest of the library takes it from one state to the next.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use super::AnyTensor;
 use crate::device::Device;
+use crate::dtype::{DType, Shape, are_bools, byte_len, normalise_bools};
 use crate::error::{Error, Result, bail, err};
 use crate::memory::{self, Buffer, Observer, Request};
-use crate::tensor::element::{are_bools, normalise_bools};
-use crate::tensor::{DType, Shape, byte_len};
-
-/// Only the checkpoint layer can read it. Boxed, so that it does not make every tensor larger.
-type Note = Box<dyn Any + Send + Sync>;
+use crate::tensor::OnDisk;
 
 #[derive(Clone)]
 pub(super) enum Data {
     /// As long as the shape says, in the device's memory. On the host, `bool`s are 0 or 1.
     Filled(Buffer),
     Lazy,
-    /// Lazy, and placed on `disk`. A load leaves a note of where the data is.
-    Offloaded(Option<Arc<Note>>),
+    /// Lazy, and placed on `disk`. A load says where the data is.
+    Offloaded(Option<Arc<OnDisk>>),
     /// Lazy, and takes any shape of this rank.
     Shapeless {
         rank: Option<u32>,
@@ -163,14 +159,13 @@ impl AnyTensor {
         }
     }
 
-    /// A tensor on `disk`, with a note of how to read it.
-    pub(crate) fn deferred(dtype: DType, shape: &[usize], device: Device, note: Note) -> Self {
-        Self { dtype, shape: shape.into(), device, data: Data::Offloaded(Some(Arc::new(note))) }
+    pub(crate) fn on_disk(dtype: DType, shape: &[usize], device: Device, place: OnDisk) -> Self {
+        Self { dtype, shape: shape.into(), device, data: Data::Offloaded(Some(place.into())) }
     }
 
-    pub(crate) fn deferred_read(&self) -> Option<&(dyn Any + Send + Sync)> {
+    pub(crate) fn place_on_disk(&self) -> Option<&OnDisk> {
         match &self.data {
-            Data::Offloaded(Some(note)) => Some(&***note),
+            Data::Offloaded(place) => place.as_deref(),
             _ => None,
         }
     }

@@ -7,7 +7,7 @@ mod read;
 mod scalar;
 mod write;
 
-use super::DType;
+use crate::dtype::DType;
 use crate::error::{Bytes, err};
 
 const NAME: &str = "Array";

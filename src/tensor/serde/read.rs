@@ -9,9 +9,10 @@ use serde::{Deserialize, Deserializer};
 
 use super::scalar::{Scalar, ScalarSeed};
 use super::{Encoding, FIELDS, Form, NAME, reserve};
+use crate::dtype::{DType, Shape, byte_len};
 use crate::error::{Result, bail};
 use crate::limits;
-use crate::tensor::{AnyTensor, DType, Element, Param, Shape, Tensor, byte_len};
+use crate::tensor::{AnyTensor, Element, Param, Tensor};
 
 /// Gives a tensor on the CPU, of the dtype that was stored.
 impl<'de> Deserialize<'de> for AnyTensor {

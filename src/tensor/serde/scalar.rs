@@ -6,8 +6,8 @@ use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, Unexpected, Visi
 use serde::{Serialize, Serializer};
 
 use super::{Encoding, Form, reserve};
+use crate::dtype::{DType, cast_bits};
 use crate::error::{Result, bail};
-use crate::tensor::{DType, cast_bits};
 
 /// A NaN is written as this and its bits in hexadecimal, unless it is the usual one.
 const NAN_PREFIX: &str = "NaN:0x";

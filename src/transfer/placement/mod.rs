@@ -13,7 +13,8 @@ use super::mover::{Destination, Repacking, relocate, relocate_and_repack};
 use crate::device::{Device, DeviceSpec};
 use crate::error::{Bytes, Quoted, Result, bail};
 use crate::memory::get_device;
-use crate::tree::{self, DeviceResident, Inventory, Item, Leaf, prefixes};
+use crate::path::prefixes;
+use crate::tree::{self, DeviceResident, Inventory, Item, Leaf};
 
 pub use planner::Planner;
 pub use size::ByteSize;

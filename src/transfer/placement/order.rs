@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::tree::{self, Item, prefixes};
+use crate::path::{self, prefixes};
+use crate::tree::Item;
 
 /// Sorts numbered siblings by their numbers, and leaves all else in the order of the walk.
 ///
@@ -14,7 +15,7 @@ pub(super) fn in_layer_order(leaves: Vec<Item>) -> Vec<Item> {
         let path = Item::path(item);
         let steps = prefixes(path).zip(prefixes(path).skip(1)).zip(path.split('.'));
         let rank_step = |((parent, node), name): ((_, _), &str)| {
-            let number = tree::index(name);
+            let number = path::index(name);
             let next = first_met.len();
             let place = if number.is_some() { (parent, true) } else { (node, false) };
             (*first_met.entry(place).or_insert(next), number)

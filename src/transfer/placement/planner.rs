@@ -8,7 +8,8 @@ use super::{Location, Origin, Placement};
 use crate::device::{Device, DeviceSpec, DeviceType};
 use crate::error::{Bytes, Error, Quoted, Result, bail, err};
 use crate::memory::get_device;
-use crate::tree::{DeviceResident, Inventory, Item, prefixes};
+use crate::path::prefixes;
+use crate::tree::{DeviceResident, Inventory, Item};
 
 /// Plans a [`Placement`], with the options that [`Placement::fit`] leaves at their defaults.
 ///

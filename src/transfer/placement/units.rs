@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use crate::error::{Quoted, Result, bail};
 use crate::memory::ALIGNMENT;
-use crate::tree::{Item, Pattern, prefixes};
+use crate::path::{Pattern, prefixes};
+use crate::tree::Item;
 
 /// Leaves that stay on one device, because of ties and `unsplit` nodes.
 #[derive(Debug)]

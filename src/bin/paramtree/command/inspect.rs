@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::contents::outline::{self, Node, Stored};
 use crate::contents::stats::Stats;
-use crate::contents::value::Value;
+use crate::contents::value::Json;
 use crate::contents::{Contents, Selection};
 use crate::terminal::progress::ProgressBar;
 use crate::terminal::table::Align::{Left, Right};
@@ -245,8 +245,8 @@ struct Report<'a> {
     elements: u64,
     bytes: u64,
     tensors: Vec<TensorReport<'a>>,
-    values: BTreeMap<&'a str, &'a Value>,
-    settings: &'a BTreeMap<String, Value>,
+    values: BTreeMap<&'a str, Json<'a>>,
+    settings: BTreeMap<&'a str, Json<'a>>,
     metadata: &'a BTreeMap<String, String>,
     /// The type of each key that cannot be read.
     skipped: &'a BTreeMap<String, String>,
@@ -289,8 +289,8 @@ impl<'a> Report<'a> {
             elements: distinct.map(|stored| stored.tensor.len() as u64).sum(),
             bytes: outline.bytes(),
             tensors: tensors.iter().map(describe).collect(),
-            values: contents.values.iter().map(|(key, value)| (&**key, value)).collect(),
-            settings: &contents.settings,
+            values: contents.values.iter().map(|(key, value)| (&**key, Json(value))).collect(),
+            settings: contents.settings.iter().map(|(key, it)| (&**key, Json(it))).collect(),
             metadata: contents.checkpoint.metadata(),
             skipped: &contents.skipped,
             unreadable: &contents.unreadable,
@@ -309,7 +309,7 @@ impl<'a> Report<'a> {
             self.metadata.iter().map(|(name, text)| format!("metadata: {name} = {text}"));
         let objects = self.skipped.iter().filter(|(key, _)| !self.unreadable.contains_key(*key));
         let mut alike = IndexMap::<_, Vec<_>>::new();
-        for (key, value) in self.settings {
+        for (key, Json(value)) in &self.settings {
             alike.entry(value.to_string()).or_default().push(&**key);
         }
         let settings = alike.into_iter().flat_map(|(value, keys)| {

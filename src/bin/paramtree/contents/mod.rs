@@ -10,12 +10,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use paramtree::{
-    AnyTensor, ByteSize, Checkpoint, Error, ErrorKind, Format, Load, Result, StateDict,
+    AnyTensor, ByteSize, Checkpoint, Error, ErrorKind, Format, Load, Plain, Result, StateDict,
 };
 
 use self::numbers::Chunk;
 use self::outline::Node;
-use self::value::Value;
 use crate::terminal::text;
 
 pub use self::order::is_embedding;
@@ -120,8 +119,8 @@ pub struct Contents {
     pub checkpoint: Checkpoint,
     /// The chosen keys, with lazy tensors.
     pub dict: StateDict,
-    pub values: Vec<(String, Value)>,
-    pub settings: BTreeMap<String, Value>,
+    pub values: Vec<(String, Plain)>,
+    pub settings: BTreeMap<String, Plain>,
     /// The type of each chosen key that cannot be read. An object's plain attributes are a value too.
     pub skipped: BTreeMap<String, String>,
     /// Those of `skipped` that are or hold tensor data.
@@ -139,13 +138,9 @@ impl Contents {
         let name = text::escape(&path.to_string_lossy());
         let dict = StateDict::scan(selection.apply(&checkpoint))?;
 
-        let read = |(key, _): (&str, _)| Ok((key.into(), dict.value(key)?.unwrap_or(Value::Null)));
-        let values = dict.plain_values().map(read).collect::<Result<_>>()?;
-        let settings = dict.settings().map(|(key, setting)| {
-            let text = setting.to_string();
-            (key.into(), serde_json::from_str(&text).unwrap_or(Value::Text(text)))
-        });
-        let settings = settings.collect();
+        let values = dict.plain_values().map(|(key, it)| (key.into(), it.clone())).collect();
+        let settings =
+            dict.settings().map(|(key, it)| (key.into(), value::as_written(it))).collect();
         let mut origins = HashMap::new();
         if selection.select.is_some() || selection.strip_prefix.is_some() {
             let stored = StateDict::scan(&checkpoint)?;
@@ -188,7 +183,7 @@ impl Contents {
     }
 
     /// The tree of the tensors, and of those plain values that `keep` accepts.
-    pub fn outline_with(&self, mut keep: impl FnMut(&str, &Value) -> bool) -> Node<'_> {
+    pub fn outline_with(&self, mut keep: impl FnMut(&str, &Plain) -> bool) -> Node<'_> {
         let values = self.values.iter().map(|(key, value)| (&**key, value));
         // Other formats keep the order in which the model declared its parts.
         let guess_order = self.checkpoint.format() == Format::Safetensors;

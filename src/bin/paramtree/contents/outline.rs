@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
-use paramtree::{AnyTensor, StateDict};
+use paramtree::{AnyTensor, Plain, StateDict};
 
 use super::order;
-use super::value::Value;
 use crate::terminal::text;
 
 /// Below this many levels the rest of a key is one name, so no file can exhaust the stack.
@@ -14,7 +13,7 @@ const DEEPEST: usize = 16;
 
 pub enum Node<'a> {
     Tensor(Stored<'a>),
-    Value(&'a Value),
+    Value(&'a Plain),
     /// A key that is also the prefix of others is the child `""` of that prefix. An
     /// [irregular](is_irregular) key is a child of the root, under its whole name.
     Branch(Vec<(&'a str, Node<'a>)>),
@@ -43,7 +42,7 @@ impl<'a> Stored<'a> {
 impl<'a> Node<'a> {
     pub(super) fn new(
         dict: &'a StateDict,
-        values: impl Iterator<Item = (&'a str, &'a Value)>,
+        values: impl Iterator<Item = (&'a str, &'a Plain)>,
         guess_order: bool,
     ) -> Self {
         let ties: HashMap<_, _> =

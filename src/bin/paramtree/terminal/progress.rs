@@ -1,60 +1,41 @@
 //! A progress bar on standard error, if that is a terminal.
 
-use std::io::{self, IsTerminal, Write};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::{text, width_of_stderr};
+use indicatif::{ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 /// Work that takes less than this never shows a bar.
 const PAUSE: Duration = Duration::from_millis(100);
 
+const TEMPLATE: &str = "{msg} ▕{bar:24}▏ {bytes} of {total_bytes}, {bytes_per_sec}";
+
 /// It takes its line back when it is dropped.
 pub struct ProgressBar {
-    verb: &'static str,
-    enabled: bool,
-    started: Instant,
-    drawn: Instant,
-    columns: usize,
-    done: u64,
-    total: u64,
+    bar: indicatif::ProgressBar,
+    /// Where the bar goes after the pause.
+    terminal: Option<ProgressDrawTarget>,
 }
 
 impl ProgressBar {
     pub fn new(verb: &'static str, total: u64) -> Self {
-        let (now, enabled) = (Instant::now(), io::stderr().is_terminal());
-        Self { verb, enabled, started: now, drawn: now, columns: 0, done: 0, total }
+        let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid");
+        let bar =
+            indicatif::ProgressBar::with_draw_target(Some(total), ProgressDrawTarget::hidden())
+                .with_style(style)
+                .with_message(verb)
+                .with_finish(ProgressFinish::AndClear);
+        Self { bar, terminal: Some(ProgressDrawTarget::stderr()) }
     }
 
     pub fn advance(&mut self, bytes: usize) {
-        self.set(self.done + bytes as u64, self.total);
+        if let Some(terminal) = self.terminal.take_if(|_| self.bar.elapsed() >= PAUSE) {
+            self.bar.set_draw_target(terminal);
+        }
+        self.bar.inc(bytes as u64);
     }
 
     pub fn set(&mut self, done: u64, total: u64) {
-        (self.done, self.total) = (done, total);
-        if !self.enabled || self.drawn.elapsed() < PAUSE {
-            return;
-        }
-        let bar = text::bar(text::share(done, total), 24);
-        let speed = text::speed(done, self.started.elapsed());
-        let (done, total) = (text::bytes(done), text::bytes(total));
-        let line = format!("{} ▕{bar:24}▏ {done} of {total}, {speed}", self.verb);
-        // A line that wraps could not be drawn over.
-        let line = text::cut(&line, width_of_stderr().saturating_sub(1));
-        self.columns = self.columns.max(text::width(&line));
-        self.draw(&line);
-    }
-
-    fn draw(&mut self, line: &str) {
-        let line = format!("\r{line:0$}\r", self.columns);
-        self.enabled = io::stderr().write_all(line.as_bytes()).is_ok();
-        self.drawn = Instant::now();
-    }
-}
-
-impl Drop for ProgressBar {
-    fn drop(&mut self) {
-        if self.columns > 0 {
-            self.draw("");
-        }
+        self.bar.set_length(total);
+        self.advance(done.saturating_sub(self.bar.position()) as usize);
     }
 }

@@ -3,12 +3,10 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use paramtree::{DType, Role};
+use paramtree::{DType, Plain, Role};
 
 use crate::contents::is_embedding;
-use crate::contents::numbers::Number;
 use crate::contents::outline::{self, Node};
-use crate::contents::value::Value;
 
 /// Numbered parts that do not start at 0 become a map if they are this many, and else fields.
 const LEAST_MAP: usize = 4;
@@ -256,15 +254,15 @@ fn layer_name(name: &str, fields: &[Field]) -> Option<&'static str> {
 }
 
 /// The Rust type of a plain value, if it has an obvious one.
-pub fn of_value(value: &Value) -> Option<String> {
+pub fn of_value(value: &Plain) -> Option<String> {
     Some(match value {
-        Value::Bool(_) => "bool".into(),
-        Value::Number(Number::Float(_)) => "f64".into(),
-        Value::Number(Number::Integer(n)) if i64::try_from(*n).is_ok() => "i64".into(),
-        Value::Number(Number::Integer(n)) if u64::try_from(*n).is_ok() => "u64".into(),
-        Value::Huge(_) => "u128".into(),
-        Value::Text(_) => "String".into(),
-        Value::List(items) => {
+        Plain::Bool(_) => "bool".into(),
+        Plain::F32(_) | Plain::F64(_) => "f64".into(),
+        Plain::Int(n) if i64::try_from(*n).is_ok() => "i64".into(),
+        Plain::Int(n) if u64::try_from(*n).is_ok() => "u64".into(),
+        Plain::Huge(_) => "u128".into(),
+        Plain::Str(_) => "String".into(),
+        Plain::Seq(items) => {
             let mut types = items.iter().map(of_value);
             let first = types.next()??;
             types.all(|ty| ty.as_ref() == Some(&first)).then(|| format!("Vec<{first}>"))?

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::contents::Contents;
 use crate::contents::numbers::Number;
-use crate::contents::value::Value;
+use crate::contents::value::{Json, matches};
 use crate::terminal::progress::ProgressBar;
 
 /// `a` and `b` are close if `|a - b| <= absolute + relative * |b|`, as in NumPy.
@@ -38,7 +38,7 @@ pub struct Comparison<'a> {
     pub only_in_b: Vec<&'a str>,
     pub shapes: Vec<Pair<'a, &'a [usize]>>,
     pub dtypes: Vec<Pair<'a, DType>>,
-    pub values: Vec<Pair<'a, &'a Value>>,
+    pub values: Vec<Pair<'a, Json<'a>>>,
     /// Those with elements beyond the tolerance, the worst first.
     pub tensors: Vec<Mismatch<'a>>,
     /// The type of each key that both have and that one cannot read. `equal` leaves these out.
@@ -120,15 +120,15 @@ impl<'a> Comparison<'a> {
         for (key, a) in &a.values {
             match theirs.remove(&**key) {
                 None => self.only_in_a.push(key),
-                Some(b) if a.matches(b, &close) => {}
-                Some(b) => self.values.push(Pair { key, a, b }),
+                Some(b) if matches(a, b, &close) => {}
+                Some(b) => self.values.push(Pair { key, a: Json(a), b: Json(b) }),
             }
         }
         self.only_in_b.extend(theirs.into_keys());
         // Other tools store no settings, so one that a side lacks is no difference.
         let settings = (a.settings.iter())
-            .filter_map(|(key, a)| Some(Pair { key, a, b: b.settings.get(key)? }));
-        self.values.extend(settings.filter(|pair| !pair.a.matches(pair.b, &close)));
+            .filter_map(|(key, a)| Some(Pair { key, a: Json(a), b: Json(b.settings.get(key)?) }));
+        self.values.extend(settings.filter(|pair| !matches(pair.a.0, pair.b.0, &close)));
     }
 
     fn add_skipped(&mut self, a: &'a Contents, b: &'a Contents) {

@@ -1,0 +1,209 @@
+//! What a checkpoint holds and where, in terms that no longer depend on its format.
+
+mod contents;
+pub(crate) mod read;
+mod view;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use foldhash::{HashMap, HashSet, HashSetExt};
+
+pub(crate) use self::contents::{Contents, Stored, TensorBytes};
+use self::read::{Held, Verified};
+pub(crate) use self::view::View;
+use crate::dtype::byte_len;
+use crate::error::{Bytes, Quoted, Result, bail};
+use crate::limits;
+use crate::store::Input;
+use crate::value::Plain;
+
+/// The table of contents of a file, a set of shards or a state dict. It prints as its name.
+///
+/// Keys are unique across `entries`, every blob lies inside its input, and every view lies inside
+/// its blob and has a shape that `byte_len` accepts. The reading path relies on all of that.
+#[derive(Default)]
+pub(crate) struct Catalog {
+    pub name: String,
+    /// The file or folder that the user named, if there is one.
+    pub path: Option<PathBuf>,
+    pub inputs: Vec<Input>,
+    pub blobs: Vec<Blob>,
+    pub entries: Vec<Entry>,
+    /// What is not a tensor, sorted by key. A container with no tensor in it is one value.
+    pub values: Vec<(String, Plain)>,
+    /// The values come from Python, whose checkpoints hold many that no model wants.
+    pub has_python_values: bool,
+    /// The plain settings of the tree that was saved, by path.
+    pub settings: BTreeMap<String, Plain>,
+    /// The user's metadata, without aliases and our own records.
+    pub metadata: BTreeMap<String, String>,
+    pub skipped: Vec<Skipped>,
+    /// What the user set in place of [`limits::EXPANSION`].
+    pub limit: Option<u64>,
+    /// What earlier reads leave for later ones.
+    pub verified: Verified,
+    pub held: Held,
+}
+
+/// Something that was passed over, because it cannot be read.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Skipped {
+    pub key: String,
+    /// Its Python type, or what kind of tensor it is.
+    pub kind: String,
+    /// It is or holds tensor data, which would be lost without it.
+    pub is_tensor: bool,
+}
+
+/// A run of bytes in an input: a data section, a storage or a zip member.
+#[derive(Clone, Debug)]
+pub(crate) struct Blob {
+    pub input: usize,
+    pub start: u64,
+    /// Its length once inflated.
+    pub len: u64,
+    /// Its length in the file, if it is a raw deflate stream.
+    pub deflated: Option<u64>,
+    /// The CRC-32 of all `len` bytes, if a read is to verify it.
+    pub crc: Option<u32>,
+}
+
+/// One key's tensor.
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub key: String,
+    pub view: View,
+    /// The first entry of this tensor. Keys that have the same number here are tied.
+    pub tensor: usize,
+}
+
+impl Catalog {
+    /// Lists a tensor that has no other key so far.
+    #[inline]
+    pub fn push(&mut self, key: String, view: View) {
+        let tensor = self.entries.len();
+        self.entries.push(Entry { key, view, tensor });
+    }
+
+    /// Lists `key` as another name for the tensor of entry `other`.
+    pub fn push_alias(&mut self, key: String, other: usize) {
+        self.entries.push(Entry { key, ..self.entries[other].clone() });
+    }
+
+    /// The first entry of each tensor.
+    pub fn tensors(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().enumerate().filter(|(n, entry)| entry.tensor == *n).map(|(_, it)| it)
+    }
+
+    /// The metadata whose value is a key. It is not listed as a tie, but a model that has a leaf of
+    /// its name settles that it is one. Each name comes with the entry that holds the tensor.
+    pub fn possible_aliases(&self) -> Vec<(&String, usize)> {
+        let mut entries = self.metadata.iter().filter(|(name, _)| *name != "format").peekable();
+        if entries.peek().is_none() {
+            return Vec::new();
+        }
+        let stored: HashMap<_, _> = self.entries.iter().map(|it| (&it.key, it.tensor)).collect();
+        entries.filter_map(|(name, text)| Some((name, *stored.get(text)?))).collect()
+    }
+
+    /// The most bytes that one read may expand to.
+    pub fn read_limit(&self) -> u64 {
+        let stored = || self.inputs.iter().map(Input::len).fold(0, u64::saturating_add);
+        self.limit.unwrap_or_else(|| limits::EXPANSION.at(stored()))
+    }
+
+    /// Establishes what the type promises. Every format's result passes through here.
+    pub fn validate(&mut self) -> Result<()> {
+        self.values.sort_by(|a, b| a.0.cmp(&b.0));
+        // `{"a": {"b": 1}, "a.b": 1}` says one thing twice. As text, so that a NaN equals itself.
+        self.values.dedup_by(|a, b| a.0 == b.0 && a.1.to_text() == b.1.to_text());
+        self.check_keys()?;
+        self.check_blobs()?;
+        self.check_views()
+    }
+
+    fn check_keys(&self) -> Result<()> {
+        let tensors = self.entries.iter().map(|entry| &*entry.key);
+        let keys = tensors.chain(self.values.iter().map(|(key, _)| &**key));
+        match repeated_key(keys, self.entries.len() + self.values.len())? {
+            Some(key) => bail!(Format, "duplicate key: two items are both named {}", Quoted(key)),
+            None => Ok(()),
+        }
+    }
+
+    fn check_blobs(&self) -> Result<()> {
+        for blob in &self.blobs {
+            self.inputs[blob.input].require(blob.end())?;
+        }
+        Ok(())
+    }
+
+    fn check_views(&self) -> Result<()> {
+        let mut total = 0_u64;
+        for Entry { key, view, .. } in self.tensors() {
+            let bytes = byte_len(view.dtype, &view.shape).map_err(|error| error.at(key))?;
+            let (end, len) = (view.end(bytes), self.blobs[view.blob].len);
+            if end > len {
+                let key = Quoted(key);
+                bail!(Format, "{key} is truncated: it needs {end} bytes of a storage of {len}");
+            }
+            total = total.saturating_add(bytes as u64);
+        }
+        if total > limits::DESCRIBED_BYTES {
+            bail!(Limit, "its tensors expand to more than {}", Bytes(limits::DESCRIBED_BYTES));
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Catalog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl fmt::Debug for Catalog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self} ({} keys)", self.entries.len())
+    }
+}
+
+impl Skipped {
+    /// The record of a second save, of `what`, to a file that was still open from the first.
+    pub fn appended(what: &str) -> Self {
+        let kind = format!("second {what} after the end of the first");
+        Self { key: "<appended>".into(), kind, is_tensor: true }
+    }
+}
+
+impl Blob {
+    /// Bytes that lie as they are in a catalog's first input.
+    pub fn stored(start: u64, len: u64) -> Self {
+        Self { input: 0, start, len, deflated: None, crc: None }
+    }
+
+    /// Where it ends in its input.
+    pub fn end(&self) -> u64 {
+        self.start.saturating_add(self.deflated.unwrap_or(self.len))
+    }
+}
+
+/// The first of `count` keys that comes twice. One with too many parts is an error.
+pub(super) fn repeated_key<'a>(
+    keys: impl Iterator<Item = &'a str>,
+    count: usize,
+) -> Result<Option<&'a str>> {
+    const LIMIT: usize = limits::KEY_PARTS;
+    let mut seen = HashSet::with_capacity(count);
+    for key in keys {
+        if key.len() >= LIMIT && key.split('.').nth(LIMIT).is_some() {
+            bail!(Limit, "the key {} has more than the limit of {LIMIT} parts", Quoted(key));
+        }
+        if !seen.insert(key) {
+            return Ok(Some(key));
+        }
+    }
+    Ok(None)
+}

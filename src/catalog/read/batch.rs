@@ -1,0 +1,232 @@
+//! Reading many tensors at once, as the `fill` of [`memory::produce`].
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Mutex;
+
+use super::{Reader, Recipe, Session, tensors};
+use crate::catalog::{Catalog, View};
+use crate::device::Device;
+use crate::dtype::{DType, byte_len};
+use crate::error::Result;
+use crate::memory::{self, Observer, Piece, Request, grow_to, lock};
+use crate::tensor::AnyTensor;
+use crate::value::Plain;
+
+/// One tensor to read.
+#[derive(Clone, Copy)]
+pub(crate) struct Job<'a> {
+    /// What an error calls it.
+    pub key: &'a str,
+    pub recipe: &'a Recipe<'a>,
+    pub dtype: DType,
+    pub device: Device,
+}
+
+impl Job<'_> {
+    #[inline]
+    pub fn byte_len(&self) -> Result<usize> {
+        byte_len(self.dtype, self.recipe.shape()).map_err(|error| error.at(self.key))
+    }
+}
+
+pub(crate) fn total_bytes(jobs: &[Job<'_>]) -> Result<u64> {
+    jobs.iter().try_fold(0_u64, |sum, job| Ok(sum.saturating_add(job.byte_len()? as u64)))
+}
+
+/// Reads every job, or none, and gives the tensors in the order of the jobs.
+pub(crate) fn read_all(
+    catalog: &Catalog,
+    jobs: &[Job<'_>],
+    observer: &Observer,
+) -> Result<Vec<AnyTensor>> {
+    match catalog.holds_tensors() {
+        true => tensors::read(catalog, jobs, observer),
+        false => read_stored(catalog, jobs, observer),
+    }
+}
+
+/// The one element of each tensor, all of which have no axes. Of a tie, it is read once.
+pub(crate) fn read_scalars(
+    catalog: &Catalog,
+    tensors: &[(&str, &Recipe<'_>)],
+) -> Result<Vec<Plain>> {
+    let (mut jobs, mut job_of_view) = (Vec::new(), HashMap::new());
+    let mut places = Vec::with_capacity(tensors.len());
+    for &(key, recipe) in tensors {
+        places.push(*job_of_view.entry(recipe.first_view()).or_insert_with(|| {
+            jobs.push(Job { key, recipe, dtype: recipe.dtype(), device: Device::CPU });
+            jobs.len() - 1
+        }));
+    }
+    let read = read_all(catalog, &jobs, &Observer::default())?;
+    let element = |job: usize| Plain::from_element(read[job].dtype(), &read[job].to_bytes()?);
+    places.into_iter().map(element).collect()
+}
+
+pub(super) fn read_stored(
+    catalog: &Catalog,
+    jobs: &[Job<'_>],
+    observer: &Observer,
+) -> Result<Vec<AnyTensor>> {
+    // Memory is laid out in the order of the file, so that neighbours share a read, and a cold
+    // disk is read from front to back.
+    let position = |&n: &usize| {
+        let view = jobs[n].recipe.first_view();
+        let blob = &catalog.blobs[view.blob];
+        (blob.input, blob.start.saturating_add(view.offset))
+    };
+    let mut order = Vec::with_capacity(jobs.len());
+    order.extend(0..jobs.len());
+    if !order.is_sorted_by_key(position) {
+        order.sort_by_cached_key(position);
+    }
+
+    let batch = Batch {
+        session: Session::batched(catalog, jobs)?,
+        jobs,
+        order: &order,
+        unfinished: Mutex::default(),
+        scratches: Mutex::default(),
+    };
+    let mut requests = Vec::with_capacity(jobs.len());
+    for job in order.iter().map(|&n| &jobs[n]) {
+        let in_order = batch.session.needs_order(job.recipe);
+        let (device, len) = (job.device, job.byte_len()?);
+        memory::check_size(device, len).map_err(|error| error.at(job.key))?;
+        requests.push(Request { device, len, in_order });
+    }
+    let fill = |pieces: &[Piece], out: &mut [u8]| batch.fill(&requests, pieces, out);
+    let mut buffers = vec![None; jobs.len()];
+    for (&n, buffer) in order.iter().zip(memory::produce(&requests, observer, &fill)?) {
+        buffers[n] = Some(buffer);
+    }
+    batch.session.verify_partly_read(jobs)?;
+
+    let mut tensors = Vec::with_capacity(jobs.len());
+    tensors.extend(jobs.iter().zip(buffers.into_iter().flatten()).map(|(job, buffer)| {
+        AnyTensor::from_buffer(job.dtype, job.recipe.shape(), job.device, buffer)
+    }));
+    Ok(tensors)
+}
+
+struct Batch<'a> {
+    session: Session<'a>,
+    jobs: &'a [Job<'a>],
+    /// The job of each item.
+    order: &'a [usize],
+    /// The readers of `in_order` items between two of their pieces: about one for each thread.
+    unfinished: Mutex<HashMap<usize, Reader<'a>>>,
+    scratches: Mutex<Vec<Vec<u8>>>,
+}
+
+/// Where the bytes of a piece of a dense, stored view lie.
+struct Extent<'a> {
+    view: &'a View,
+    input: usize,
+    range: Range<u64>,
+}
+
+impl<'a> Batch<'a> {
+    fn job(&self, piece: &Piece) -> &'a Job<'a> {
+        &self.jobs[self.order[piece.item]]
+    }
+
+    fn fill(&self, requests: &[Request], mut pieces: &[Piece], out: &mut [u8]) -> Result<()> {
+        let mut scratch = lock(&self.scratches).pop().unwrap_or_default();
+        let mut run = Vec::new();
+        while let Some(first) = pieces.first() {
+            self.find_neighbours(pieces, &mut run);
+            if run.len() > 1 {
+                self.read_neighbours(pieces, &run, out, &mut scratch)?;
+            } else {
+                let out = &mut out[first.at..][..first.len];
+                self.read_alone(&requests[first.item], first, out, &mut scratch)?;
+            }
+            pieces = &pieces[run.len().max(1)..];
+        }
+        lock(&self.scratches).push(scratch);
+        Ok(())
+    }
+
+    fn read_alone(
+        &self,
+        request: &Request,
+        piece: &Piece,
+        out: &mut [u8],
+        scratch: &mut Vec<u8>,
+    ) -> Result<()> {
+        let job = self.job(piece);
+        let earlier = request.in_order.then(|| lock(&self.unfinished).remove(&piece.item));
+        let mut reader =
+            earlier.flatten().unwrap_or_else(|| Reader::new(&self.session, job.recipe, job.dtype));
+        reader.read(piece.offset, out, scratch).map_err(|error| error.at(job.key))?;
+        if request.in_order && piece.offset + piece.len < request.len {
+            lock(&self.unfinished).insert(piece.item, reader);
+        }
+        Ok(())
+    }
+
+    fn extent(&self, piece: &Piece) -> Option<Extent<'a>> {
+        let job = self.job(piece);
+        let Recipe::View(view) = job.recipe else { return None };
+        let blob = &self.session.catalog.blobs[view.blob];
+        let stored = |bytes: usize| (bytes / job.dtype.size() * view.size()) as u64;
+        (view.strides.is_none() && blob.deflated.is_none() && piece.len > 0).then(|| {
+            let start = blob.start + view.offset + stored(piece.offset);
+            Extent { view, input: blob.input, range: start..start + stored(piece.len) }
+        })
+    }
+
+    /// Sets `run` to the extents of as many leading pieces as one request can get.
+    fn find_neighbours(&self, pieces: &[Piece], run: &mut Vec<Extent<'a>>) {
+        run.clear();
+        let mut extents = pieces.iter().map_while(|piece| self.extent(piece)).peekable();
+        let Some(&Extent { input, range: Range { start, .. }, .. }) = extents.peek() else {
+            return;
+        };
+        let file = &self.session.catalog.inputs[input];
+        let (most, gap, mut end) = (file.request_bytes() as u64, file.gap_bytes(), start);
+        run.extend(extents.take_while(|next| {
+            let follows = next.range.start.checked_sub(end).is_some_and(|between| between <= gap);
+            end = next.range.end;
+            next.input == input && follows && end - start <= most
+        }));
+    }
+
+    /// Fills the pieces that `run` stands for with one read: straight into `out` if they lie there
+    /// as they do in the file, and through `scratch` if not.
+    fn read_neighbours(
+        &self,
+        pieces: &[Piece],
+        run: &[Extent<'_>],
+        out: &mut [u8],
+        scratch: &mut Vec<u8>,
+    ) -> Result<()> {
+        let catalog = self.session.catalog;
+        let (input, start, at) = (&catalog.inputs[run[0].input], run[0].range.start, pieces[0].at);
+        let len = (run[run.len() - 1].range.end - start) as usize;
+        let mut end = 0;
+        let direct = pieces.iter().zip(run).all(|(piece, extent)| {
+            let follows = piece.at == at + end && extent.range.start == start + end as u64;
+            end += piece.len;
+            follows && extent.view.is_verbatim(self.job(piece).dtype)
+        });
+        input
+            .read_at(start, if direct { &mut out[at..][..len] } else { grow_to(scratch, len)? })?;
+
+        for (piece, Extent { view, range, .. }) in pieces.iter().zip(run) {
+            let (job, out) = (self.job(piece), &mut out[piece.at..][..piece.len]);
+            let offset = range.start - catalog.blobs[view.blob].start;
+            let done = if direct {
+                self.session.note(view.blob, offset, out)
+            } else {
+                let stored = &mut scratch[(range.start - start) as usize..(range.end - start) as _];
+                (self.session.note(view.blob, offset, stored))
+                    .and_then(|()| view.decode(input, stored, job.dtype, out))
+            };
+            done.map_err(|error| error.at(job.key))?;
+        }
+        Ok(())
+    }
+}

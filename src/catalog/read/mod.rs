@@ -1,0 +1,23 @@
+//! The one reading path of all formats: from a catalog's views to dense little-endian bytes.
+//!
+//! A [`Recipe`] says what to read. A [`Reader`] gives any range of its bytes, and [`read_all`]
+//! runs many readers on all cores, straight into the memory of their devices.
+
+mod batch;
+mod blob;
+mod checksum;
+mod expansion;
+mod held;
+mod reader;
+mod recipe;
+mod strided;
+mod tensors;
+
+pub(crate) use batch::{Job, read_all, read_scalars, total_bytes};
+pub(crate) use checksum::Verified;
+pub(crate) use held::Held;
+pub(crate) use reader::{Reader, Session};
+pub(crate) use recipe::Recipe;
+pub(crate) use tensors::check_filled;
+
+use crate::store::BLOCK;

@@ -1,0 +1,189 @@
+//! Gathering a strided view into dense C order.
+//!
+//! The view is cut into windows that each fit the cache. They are read in the order of the file
+//! and spread over the result, so a transpose costs one pass over each.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::BLOCK;
+use super::blob::BlobReader;
+use super::recipe::dense_strides;
+use crate::catalog::View;
+use crate::dtype::Width;
+use crate::error::Result;
+use crate::memory::grow_to;
+
+/// The most bytes read at once. A transposed window holds whole rows, and it takes some dozens of
+/// them to fill the cache lines that are written.
+const WINDOW: usize = 4 * BLOCK;
+
+/// Unwanted bytes between two rows, from which on it is faster to read the rows one by one.
+const GAP: usize = 16 << 10;
+
+/// An axis, with the elements between neighbours in the blob and in the result.
+#[derive(Clone, Copy)]
+pub(super) struct Axis {
+    len: usize,
+    from: usize,
+    to: usize,
+}
+
+type Axes = SmallVec<[Axis; 4]>;
+
+/// A strided view in memory.
+pub(super) enum Strided {
+    /// Its elements in C order.
+    Gathered(Vec<u8>),
+    /// Its elements as they are stored, from `start` on. This is for a blob
+    /// that is held anyway, and for a view that repeats elements and would take more room gathered.
+    Stored { bytes: Arc<Vec<u8>>, start: usize, axes: Axes, width: Width },
+}
+
+impl Strided {
+    /// Reads `view`, which has some elements and steps by `strides`.
+    pub fn read(blob: &mut BlobReader<'_>, view: &View, strides: &[usize]) -> Result<Self> {
+        let (axes, width, size) = (merged_axes(view, strides), view.dtype.width(), view.size());
+        if let Some(bytes) = blob.held()? {
+            return Ok(Self::Stored { bytes, start: view.offset as usize, axes, width });
+        }
+        let (mut bytes, len) = (Vec::new(), view.shape.iter().product::<usize>());
+        if span(&axes) < len {
+            blob.read_at(view.offset, grow_to(&mut bytes, span(&axes) * size)?)?;
+            return Ok(Self::Stored { bytes: bytes.into(), start: 0, axes, width });
+        }
+        // Windows of a view whose rows interleave would read the same bytes over and over.
+        let mut gather =
+            Gather { blob, width, in_windows: !interleaves(&axes), window: Vec::new() };
+        gather.run(axes, view.offset, grow_to(&mut bytes, len * size)?)?;
+        Ok(Self::Gathered(bytes))
+    }
+
+    /// Fills `out` with the view's bytes in C order, from `offset` on.
+    pub fn copy(&self, offset: usize, out: &mut [u8]) {
+        match self {
+            Self::Gathered(bytes) => out.copy_from_slice(&bytes[offset..][..out.len()]),
+            Self::Stored { bytes, start, axes, width } => {
+                let (bytes, first) = (&bytes[*start..], offset / *width as usize);
+                match width {
+                    Width::One => {
+                        spread_from::<1>(axes, first, bytes.as_chunks().0, out.as_chunks_mut().0)
+                    }
+                    Width::Two => {
+                        spread_from::<2>(axes, first, bytes.as_chunks().0, out.as_chunks_mut().0)
+                    }
+                    Width::Four => {
+                        spread_from::<4>(axes, first, bytes.as_chunks().0, out.as_chunks_mut().0)
+                    }
+                    Width::Eight => {
+                        spread_from::<8>(axes, first, bytes.as_chunks().0, out.as_chunks_mut().0)
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The axes of `view`, less those of length 1, and with neighbours that step as one joined.
+fn merged_axes(view: &View, strides: &[usize]) -> Axes {
+    let mut axes = Axes::new();
+    for ((&len, &from), to) in view.shape.iter().zip(strides).zip(dense_strides(&view.shape)) {
+        match axes.last_mut() {
+            _ if len == 1 => {}
+            Some(outer) if from.checked_mul(len) == Some(outer.from) => {
+                *outer = Axis { len: outer.len * len, from, to };
+            }
+            _ => axes.push(Axis { len, from, to }),
+        }
+    }
+    axes
+}
+
+/// Elements from the first to the last of `axes`, both included.
+fn span(axes: &[Axis]) -> usize {
+    1 + axes.iter().map(|axis| (axis.len - 1) * axis.from).sum::<usize>()
+}
+
+fn interleaves(axes: &[Axis]) -> bool {
+    let mut axes: Axes = axes.iter().copied().filter(|axis| axis.from > 0).collect();
+    axes.sort_unstable_by_key(|axis| Reverse(axis.from));
+    (0..axes.len()).any(|n| axes[n].from < span(&axes[n + 1..]))
+}
+
+struct Gather<'a, 'b> {
+    blob: &'a mut BlobReader<'b>,
+    width: Width,
+    in_windows: bool,
+    window: Vec<u8>,
+}
+
+impl Gather<'_, '_> {
+    /// Each level halves an axis, so the depth is about the logarithm of the number of elements.
+    fn run(&mut self, mut axes: Axes, offset: u64, out: &mut [u8]) -> Result<()> {
+        if let Some(n) = self.axis_to_halve(&axes) {
+            let Axis { len, from, to } = axes[n];
+            let half = len / 2;
+            axes[n].len = half;
+            self.run(axes.clone(), offset, out)?;
+            axes[n].len = len - half;
+            let offset = offset + (half * from * self.width as usize) as u64;
+            return self.run(axes, offset, &mut out[half * to * self.width as usize..]);
+        }
+        let window = grow_to(&mut self.window, span(&axes) * self.width as usize)?;
+        self.blob.read_at(offset, window)?;
+        match self.width {
+            Width::One => spread::<1>(&axes, window.as_chunks().0, out.as_chunks_mut().0),
+            Width::Two => spread::<2>(&axes, window.as_chunks().0, out.as_chunks_mut().0),
+            Width::Four => spread::<4>(&axes, window.as_chunks().0, out.as_chunks_mut().0),
+            Width::Eight => spread::<8>(&axes, window.as_chunks().0, out.as_chunks_mut().0),
+        }
+        Ok(())
+    }
+
+    /// The axis with the longest steps, if the window is too large or too sparse.
+    fn axis_to_halve(&self, axes: &[Axis]) -> Option<usize> {
+        let steps = axes.iter().enumerate().filter(|(_, axis)| axis.len > 1);
+        let (n, outer) = steps.max_by_key(|(_, axis)| axis.from).filter(|_| self.in_windows)?;
+        let row = span(axes) - (outer.len - 1) * outer.from;
+        let sparse = outer.from.saturating_sub(row) * self.width as usize >= GAP;
+        (sparse || span(axes) * self.width as usize > WINDOW).then_some(n)
+    }
+}
+
+/// Copies elements of `N` bytes, writing in the order of the result.
+fn spread<const N: usize>(axes: &[Axis], window: &[[u8; N]], out: &mut [[u8; N]]) {
+    match *axes {
+        [] => out[0] = window[0],
+        [Axis { len, from: 0, .. }] => out[..len].fill(window[0]),
+        [Axis { len, from: 1, .. }] => out[..len].copy_from_slice(&window[..len]),
+        [Axis { len, from, .. }] => {
+            out[..len].iter_mut().zip(window.chunks(from)).for_each(|(out, step)| *out = step[0]);
+        }
+        [Axis { len, from, to }, ref inner @ ..] => {
+            (0..len).for_each(|n| spread(inner, &window[n * from..], &mut out[n * to..]));
+        }
+    }
+}
+
+/// Like [`spread`], for as much of the result as `out` holds from its element `first` on.
+fn spread_from<const N: usize>(
+    axes: &[Axis],
+    mut first: usize,
+    stored: &[[u8; N]],
+    mut out: &mut [[u8; N]],
+) {
+    match *axes {
+        [] => spread(axes, stored, out),
+        [axis] => spread(&[Axis { len: out.len(), ..axis }], &stored[first * axis.from..], out),
+        [Axis { from, to, .. }, ref inner @ ..] => {
+            while !out.is_empty() {
+                let row;
+                (row, out) = out.split_at_mut(out.len().min(to - first % to));
+                spread_from(inner, first % to, &stored[first / to * from..], row);
+                first += row.len();
+            }
+        }
+    }
+}

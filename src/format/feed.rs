@@ -1,0 +1,151 @@
+//! Streaming tensors from a [`TensorBytes`] into files.
+
+use std::io::{self, IoSlice, Write};
+use std::ops::Range;
+
+use crate::catalog::{Stored, TensorBytes};
+use crate::error::Result;
+use crate::memory::{Piece, grow_to};
+
+/// Bytes in one write, and all that is ever held of tensors that are not on the host.
+const CHUNK: usize = 4 << 20;
+
+/// Hands out the tensors of a whole save, in the order that its files want them.
+///
+/// Host tensors are written from where they lie. Others are fetched a chunk ahead, so that many
+/// small ones cost one read.
+pub(crate) struct Feed<'a> {
+    tensors: &'a [Stored<'a>],
+    source: &'a mut dyn TensorBytes,
+    order: Vec<usize>,
+    /// The place in `order` of the first tensor that is not wholly written.
+    next: usize,
+    stage: Vec<u8>,
+    /// What `stage` holds that is still to be written.
+    ready: Range<usize>,
+    meter: Meter<'a>,
+}
+
+impl<'a> Feed<'a> {
+    pub fn new(
+        tensors: &'a [Stored<'a>],
+        order: Vec<usize>,
+        source: &'a mut dyn TensorBytes,
+        report: &'a dyn Fn(u64, u64) -> Result<()>,
+    ) -> Result<Self> {
+        let total = order.iter().map(|&tensor| tensors[tensor].byte_len() as u64).sum();
+        report(0, total)?;
+        let meter = Meter { report, done: 0, reported: 0, total };
+        Ok(Self { tensors, source, order, next: 0, stage: Vec::new(), ready: 0..0, meter })
+    }
+
+    /// The bytes of the next tensor.
+    pub fn next_len(&self) -> usize {
+        self.tensors[self.order[self.next]].byte_len()
+    }
+
+    /// Writes the next `count` tensors back to back.
+    pub fn copy(&mut self, count: usize, out: &mut impl Write) -> Result<()> {
+        let end = self.next + count;
+        while self.next < end {
+            match self.source.host(self.order[self.next]) {
+                Some(_) => self.copy_host_run(end, out)?,
+                None => self.copy_staged(out)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes tensors up to `end`, or to the first that is not on the host, with few system calls.
+    fn copy_host_run(&mut self, end: usize, out: &mut impl Write) -> Result<()> {
+        let (mut batch, mut len) = (Vec::new(), 0);
+        while self.next < end
+            && let Some(bytes) = self.source.host(self.order[self.next])
+        {
+            for chunk in bytes.chunks(CHUNK) {
+                batch.push(IoSlice::new(chunk));
+                len += chunk.len();
+                if len >= CHUNK {
+                    write_all_vectored(out, &mut batch)?;
+                    batch.clear();
+                    self.meter.advance(std::mem::take(&mut len))?;
+                }
+            }
+            self.next += 1;
+        }
+        write_all_vectored(out, &mut batch)?;
+        self.meter.advance(len)
+    }
+
+    fn copy_staged(&mut self, out: &mut impl Write) -> Result<()> {
+        let len = self.next_len();
+        let mut offset = 0;
+        while offset < len {
+            if self.ready.is_empty() {
+                self.fetch(offset)?;
+            }
+            let step = self.ready.len().min(len - offset);
+            out.write_all(&self.stage[self.ready.start..][..step])?;
+            self.ready.start += step;
+            offset += step;
+            self.meter.advance(step)?;
+        }
+        self.next += 1;
+        Ok(())
+    }
+
+    /// Fills the stage, starting at `offset` in the current tensor.
+    fn fetch(&mut self, mut offset: usize) -> Result<()> {
+        let (mut pieces, mut filled) = (Vec::new(), 0);
+        for &tensor in &self.order[self.next..] {
+            if self.source.host(tensor).is_some() {
+                continue;
+            }
+            let stored = &self.tensors[tensor];
+            let (left, free) = (stored.byte_len() - offset, CHUNK - filled);
+            let len = left.min(free - free % stored.dtype.size());
+            if len > 0 {
+                pieces.push(Piece { item: tensor, offset, at: filled, len });
+                filled += len;
+            }
+            if len < left {
+                break;
+            }
+            offset = 0;
+        }
+        self.ready = 0..filled;
+        self.source.read(&pieces, grow_to(&mut self.stage, filled)?)
+    }
+}
+
+fn write_all_vectored(out: &mut impl Write, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
+    while !slices.is_empty() {
+        match out.write_vectored(slices) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(written) => IoSlice::advance_slices(&mut slices, written),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+struct Meter<'a> {
+    /// Is told the bytes that are done, and those in all.
+    report: &'a dyn Fn(u64, u64) -> Result<()>,
+    done: u64,
+    reported: u64,
+    total: u64,
+}
+
+impl Meter<'_> {
+    fn advance(&mut self, bytes: usize) -> Result<()> {
+        const STEP: u64 = 1 << 20;
+        self.done += bytes as u64;
+        if bytes == 0 || self.done < self.total.min(self.reported + STEP) {
+            return Ok(());
+        }
+        self.reported = self.done;
+        (self.report)(self.done, self.total)
+    }
+}

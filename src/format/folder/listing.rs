@@ -1,0 +1,172 @@
+//! The only checkpoint of a folder that no tool's names explain, or else why there is none.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use super::{FOREIGN_EXTENSIONS, index_of_shard, is_present, name_of, tools};
+use crate::error::{Error, Quoted, Result, bail, err};
+use crate::format::sniff::{self, Content};
+use crate::format::{Index, distributed};
+use crate::store::Input;
+
+const EXTENSIONS: [&str; 7] = ["safetensors", "bin", "pt", "pth", "ckpt", "npz", "npy"];
+
+/// What transformers' `Trainer` and accelerate save beside a model, less a number such as `_1`.
+const TRAINING_STATE: [&str; 11] = [
+    "optim",
+    "optimizer",
+    "lr_scheduler",
+    "scheduler",
+    "scaler",
+    "sampler",
+    "training_args",
+    "rng_state",
+    "random_states",
+    "dl_state_dict",
+    "custom_checkpoint",
+];
+
+/// Whether a file's name says that it is a checkpoint in a format that can be read.
+pub(in crate::format) fn is_checkpoint_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    EXTENSIONS.contains(&extension(&name)) || name.ends_with(".pth.tar")
+}
+
+/// Whether a file has no extension, as `step-200` or `loss-0.25`, and starts like a checkpoint.
+fn is_bare_checkpoint(path: &Path) -> bool {
+    extension(&name_of(path)).bytes().all(|byte| byte.is_ascii_digit())
+        && (Input::open(path).and_then(|input| sniff::content(&input)))
+            .is_ok_and(|content| content != Content::Json)
+}
+
+fn extension(name: &str) -> &str {
+    name.rsplit_once('.').map_or("", |(_, extension)| extension)
+}
+
+fn is_training_state(name: &str) -> bool {
+    let stem = name.split('.').next().unwrap_or_default();
+    TRAINING_STATE.contains(&stem.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_'))
+}
+
+/// A folder's entries by kind, each kind in order.
+#[derive(Default)]
+struct Listing {
+    indexes: Vec<PathBuf>,
+    files: Vec<PathBuf>,
+    training_state: Vec<PathBuf>,
+    foreign: Vec<PathBuf>,
+    rank_files: Vec<PathBuf>,
+    subfolders: Vec<PathBuf>,
+}
+
+impl Listing {
+    fn read(folder: &Path) -> Result<Self> {
+        let paths = folder.read_dir()?.map(|entry| Ok(entry?.path()));
+        let mut paths = paths.collect::<Result<Vec<_>>>()?;
+        paths.sort();
+        let mut listing = Self::default();
+        for path in paths {
+            let name = name_of(&path).to_ascii_lowercase();
+            let is_index = extension(&name) == "json" && name.contains(".index.");
+            let kind = match extension(&name) {
+                _ if name.starts_with('.') => continue,
+                _ if path.is_dir() => &mut listing.subfolders,
+                _ if distributed::is_rank_file(&name) => &mut listing.rank_files,
+                other if FOREIGN_EXTENSIONS.contains(&other) => &mut listing.foreign,
+                _ if !is_index && !is_checkpoint_name(&name) && !is_bare_checkpoint(&path) => {
+                    continue;
+                }
+                _ if is_training_state(&name) => &mut listing.training_state,
+                _ if is_index => &mut listing.indexes,
+                _ => &mut listing.files,
+            };
+            kind.push(path);
+        }
+        Ok(listing)
+    }
+
+    /// One path for each checkpoint: the indexes, and the files that are not their shards.
+    fn checkpoints(&self) -> Vec<PathBuf> {
+        let mut listed = HashSet::new();
+        // With more indexes the folder is ambiguous whatever they list. A bad one fails on opening.
+        if let [path] = &self.indexes[..]
+            && let Ok(index) = Input::open(path).and_then(|input| Index::read(&input))
+        {
+            listed.extend(index.weight_map.into_values());
+        }
+        let is_shard = |name: &str| {
+            listed.contains(name) || !self.indexes.is_empty() && index_of_shard(name).is_some()
+        };
+        let files: Vec<_> = self.files.iter().filter(|path| !is_shard(&name_of(path))).collect();
+        // While a save changes a checkpoint's form, the file and its index are both there.
+        let replaced: HashSet<_> = files.iter().map(|file| Index::beside(file)).collect();
+        let indexes = self.indexes.iter().filter(|index| !replaced.contains(*index));
+        indexes.chain(files).cloned().collect()
+    }
+
+    /// Says what the folder holds in place of a checkpoint.
+    fn no_checkpoint(&self, folder: &Path) -> Error {
+        let is_unzipped = |folder: &Path| is_present(&folder.join("data.pkl"));
+        if is_unzipped(folder) || self.subfolders.iter().any(|folder| is_unzipped(folder)) {
+            return err!(
+                Format,
+                "this is an unzipped `torch.save` archive; open the original file, or zip the \
+                 folder that holds `data.pkl` again"
+            );
+        }
+        let mut message = "the folder holds no checkpoint and no shard index".to_owned();
+        if !self.training_state.is_empty() {
+            message += &format!(", but only training state: {}", named(&self.training_state));
+        }
+        if !self.subfolders.is_empty() {
+            message += &format!("; name one of its subfolders: {}", named(&self.subfolders));
+        }
+        err!(Format, "{message}")
+    }
+}
+
+pub(super) fn only_checkpoint(folder: &Path) -> Result<PathBuf> {
+    let listing = Listing::read(folder)?;
+    let mut candidates = listing.checkpoints();
+    if is_present(&folder.join("model_index.json")) {
+        let parts = listing.subfolders.iter().filter(|part| is_present(&part.join("config.json")));
+        candidates.splice(..0, parts.cloned());
+        if !candidates.is_empty() {
+            bail!(Format, "this is a diffusers pipeline; name one part: {}", named(&candidates));
+        }
+    }
+    if let Some(file) = listing.rank_files.first() {
+        return Err(distributed::refusal(format_args!("{} is", Quoted(&name_of(file)))));
+    }
+    if candidates.is_empty() {
+        candidates.clone_from(&listing.foreign);
+    } else {
+        // Sharded saves make a folder for each step, where others make a file.
+        let holds_weights = |part: &&PathBuf| matches!(tools::weights(part), Ok(Some(_)));
+        candidates.extend(listing.subfolders.iter().filter(holds_weights).cloned());
+    }
+
+    let names: Vec<_> = candidates.iter().map(|path| name_of(path)).collect();
+    let is_shard = |name: &String| extension(name) != "json" && index_of_shard(name).is_some();
+    match &names[..] {
+        [] => Err(listing.no_checkpoint(folder)),
+        names if names.iter().all(is_shard) => {
+            bail!(Format, "the folder holds shards such as {}, but no index", Quoted(&names[0]))
+        }
+        [_] => Ok(candidates.remove(0)),
+        names => tools::only_variant(folder, names).ok_or_else(|| {
+            err!(Format, "the folder holds several checkpoints; name one: {}", named(&candidates))
+        }),
+    }
+}
+
+/// The first few names, for a message.
+fn named(paths: &[PathBuf]) -> String {
+    const NAMED: usize = 8;
+    let names = paths.iter().take(NAMED).map(|path| Quoted(&name_of(path)).to_string());
+    let names = names.collect::<Vec<_>>().join(", ");
+    match paths.len().saturating_sub(NAMED) {
+        0 => names,
+        more => format!("{names} and {more} more"),
+    }
+}

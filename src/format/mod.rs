@@ -1,0 +1,169 @@
+//! The file formats, each with its reader beside its writer.
+//!
+//! A reader turns a file's headers into a [`Catalog`], and reads no tensor data. A writer turns
+//! [`Contents`] into the [`Layout`] of its files, and does no I/O.
+
+mod budget;
+mod distributed;
+mod feed;
+mod folder;
+mod layout;
+mod numpy;
+mod pickle;
+mod records;
+mod safetensors;
+pub(crate) mod shards;
+mod sniff;
+mod torch;
+mod zip;
+
+use std::ops::Range;
+use std::path::Path;
+
+use self::budget::Budget;
+pub(crate) use self::feed::Feed;
+pub(crate) use self::folder::{FOREIGN_EXTENSIONS, denies_ties, index_of_shard, shadowing};
+pub(crate) use self::layout::Layout;
+pub(crate) use self::shards::Index;
+use self::sniff::Content;
+use crate::catalog::{Catalog, Contents};
+use crate::error::{Result, bail};
+use crate::limits;
+use crate::store::{Input, Stamp};
+
+/// A checkpoint format that the library reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// Hugging Face's safetensors.
+    Safetensors,
+    /// The zip archive that `torch.save` writes.
+    Torch,
+    /// What `torch.save` wrote before PyTorch 1.6.
+    TorchLegacy,
+    /// One NumPy array.
+    Npy,
+    /// A zip archive of NumPy arrays, as Chainer writes too.
+    Npz,
+}
+
+impl Format {
+    /// One file for each of `parts`, which are ranges of the tensors. With `slash_names`, an
+    /// `.npz` file has `/` for `.` in its names.
+    pub(crate) fn lay_out(
+        self,
+        contents: &Contents<'_>,
+        parts: &[Range<usize>],
+        slash_names: bool,
+    ) -> Result<Vec<Layout>> {
+        match self {
+            Self::Safetensors => safetensors::write::lay_out(contents, parts),
+            Self::Torch => torch::write::lay_out(contents, parts),
+            Self::Npz => Ok(vec![numpy::write::lay_out(contents, slash_names)?]),
+            Self::TorchLegacy | Self::Npy => bail!(Format, "{self:?} files cannot be written"),
+        }
+    }
+}
+
+/// Opens a file, a shard index or a model's folder. `limit` is the user's, if there is one.
+pub(crate) fn open(path: &Path, limit: Option<u64>) -> Result<(Format, Catalog)> {
+    // A save that commits meanwhile removes the earlier files, and the next may reuse their names.
+    const ATTEMPTS: usize = 100;
+    for _ in 0..ATTEMPTS {
+        let found = folder::resolve(path)?;
+        let stamp = || found.metadata().ok().map(Stamp::from);
+        let before = stamp();
+        let outcome = open_resolved(&found, limit);
+        let is_one_file = outcome.as_ref().is_ok_and(|(_, catalog)| catalog.inputs.len() == 1);
+        let is_same = || folder::resolve(path).is_ok_and(|now| now == found);
+        if is_one_file || (is_same() && stamp() == before) {
+            let (format, catalog) = outcome?;
+            let (name, path) = (path.display().to_string(), Some(path.into()));
+            return Ok((format, Catalog { name, path, ..catalog }));
+        }
+    }
+    bail!(Io, "cannot open {}: it keeps being replaced", path.display())
+}
+
+fn open_resolved(path: &Path, limit: Option<u64>) -> Result<(Format, Catalog)> {
+    let (input, budget) = (Input::open(path)?, Budget::new(limit));
+    let catalog = match sniff::content(&input) {
+        Ok(Content::Json) => {
+            budget.add_file(input.len());
+            shards::read(&Index::read(&input)?, path, &budget)
+        }
+        _ => read(input, &path.file_name().unwrap_or_default().to_string_lossy(), &budget),
+    };
+    finish(catalog?, &budget).map_err(|error| error.context(path.display()))
+}
+
+/// Opens a single file that has no path.
+pub(crate) fn open_input(input: Input, limit: Option<u64>) -> Result<(Format, Catalog)> {
+    let (name, budget) = (input.to_string(), Budget::new(limit));
+    let file_name = name.rsplit('/').next().unwrap_or_default();
+    let listed = read(input, file_name, &budget)?;
+    let (format, catalog) = finish(listed, &budget).map_err(|error| error.context(&name))?;
+    Ok((format, Catalog { name, ..catalog }))
+}
+
+/// Lists the file called `name`. Aliases and our records stay in its metadata, for they may span
+/// shards.
+fn read(input: Input, name: &str, budget: &Budget) -> Result<(Format, Catalog)> {
+    budget.add_file(input.len());
+    let parsed = match name.ends_with(".distcp") {
+        true => Err(distributed::refusal("this is")),
+        false => parse(&input, budget),
+    };
+    let whole = parsed.and_then(|it| distributed::check_whole(&it.1, name).map(|()| it));
+    let (format, mut catalog) = whole.map_err(|error| error.context(&input))?;
+    catalog.inputs.push(input);
+    Ok((format, catalog))
+}
+
+fn parse(input: &Input, budget: &Budget) -> Result<(Format, Catalog)> {
+    Ok(match sniff::content(input)? {
+        Content::Safetensors => (Format::Safetensors, safetensors::read(input)?),
+        Content::Zip => {
+            let members = zip::members(input)?;
+            match torch::root(&members)? {
+                Some(root) => (Format::Torch, torch::read_zip(input, &members, root, budget)?),
+                None => (Format::Npz, numpy::read_npz(input, members, budget)?),
+            }
+        }
+        Content::TorchLegacy => (Format::TorchLegacy, torch::read_legacy(input, budget)?),
+        Content::Npy => (Format::Npy, numpy::read_npy(input, budget)?),
+        Content::Json => bail!(
+            Format,
+            "this is JSON and holds no tensors; a shard index is opened by its own path"
+        ),
+    })
+}
+
+fn finish((format, mut catalog): (Format, Catalog), budget: &Budget) -> Result<(Format, Catalog)> {
+    // Before the aliases are made: each takes far more memory than its line of metadata.
+    if catalog.entries.len() + catalog.metadata.len() > limits::TENSORS {
+        bail!(Limit, "it has more than the limit of {} keys", limits::TENSORS);
+    }
+    records::link_aliases(&mut catalog);
+    records::unpack(&mut catalog, budget)?;
+    budget.spend(catalog.values.iter().map(|(_, value)| value.reading_cost()).sum())?;
+    catalog.validate()?;
+    catalog.has_python_values = format != Format::Safetensors;
+    catalog.limit = budget.user_limit;
+    Ok((format, catalog))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ErrorKind;
+
+    #[test]
+    fn metadata_counts_towards_the_limit_on_keys() {
+        let mut catalog = Catalog::default();
+        let names = (0..=limits::TENSORS).map(|n| (format!("{n:07}"), String::new()));
+        catalog.metadata = names.collect();
+        let finished = finish((Format::Safetensors, catalog), &Budget::default());
+        assert_eq!(finished.unwrap_err().kind(), ErrorKind::Limit);
+    }
+}

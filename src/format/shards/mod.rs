@@ -1,0 +1,113 @@
+//! Joining the shards that an index names into one catalog.
+
+pub(super) mod index;
+mod repeats;
+pub(crate) mod write;
+
+use std::collections::{HashMap, HashSet};
+use std::mem;
+use std::path::Path;
+
+pub(crate) use self::index::Index;
+use self::index::check_relative;
+use self::repeats::Repeats;
+use super::Budget;
+use crate::catalog::Catalog;
+use crate::error::{Error, Quoted, Result, bail};
+use crate::format::Format;
+use crate::store::{Input, sys};
+
+/// Lists the set whose index is at `path`.
+pub(super) fn read(index: &Index, path: &Path, budget: &Budget) -> Result<(Format, Catalog)> {
+    // Links stay unresolved: in the Hub's cache, only the links have the shards' names.
+    let shard_path = |name: &str| path.with_file_name(name);
+    let blame = |error: Error| error.context(path.display());
+    let names = index.shards();
+    let missing = names.iter().filter(|name| matches!(shard_path(name).try_exists(), Ok(false)));
+    (names.iter().try_for_each(|name| check_relative(path, name)))
+        .and_then(|()| check_present(missing))
+        .map_err(blame)?;
+
+    let (mut format, mut set) = (Format::Safetensors, Catalog::default());
+    let (mut repeats, mut files) = (Repeats::default(), HashMap::new());
+    // The rest of the program needs descriptors too, perhaps for other sets.
+    let held_open = sys::open_file_limit() / 4;
+    for name in names {
+        let file = shard_path(name);
+        let input = Input::open(&file)?;
+        // Each name would raise the limits, which grow with the length of the files.
+        if let Some(other) = identity(&file).and_then(|identity| files.insert(identity, name)) {
+            let (other, name) = (Quoted(other), Quoted(name));
+            bail!(Format, "{}: the shards {other} and {name} are one file", path.display());
+        }
+        let mut shard;
+        (format, shard) = super::read(input, name.rsplit('/').next().unwrap_or(name), budget)?;
+        if set.inputs.len() >= held_open {
+            shard.inputs.iter_mut().try_for_each(|input| input.close(&file))?;
+        }
+        let keep = |key: &str| index.weight_map.get(key).is_none_or(|home| home == name);
+        let values = mem::take(&mut shard.values).into_iter().filter(|(key, _)| keep(key));
+        repeats.add_values(name, values).map_err(blame)?;
+        repeats.add_metadata(name, mem::take(&mut shard.metadata));
+        append(&mut set, shard, keep);
+    }
+    let index_name = path.file_name().unwrap_or_default().to_string_lossy();
+    repeats.add_metadata(&index_name, index.metadata());
+    repeats.finish(&mut set).and_then(|()| check_complete(&set, index)).map_err(blame)?;
+    Ok((format, set))
+}
+
+/// What all the names of one file have in common. Some mounts do not number their files.
+#[cfg(unix)]
+fn identity(file: &Path) -> Option<(u64, u64, u64, i64, i64)> {
+    use std::os::unix::fs::MetadataExt;
+    let found = file.metadata().ok().filter(|found| found.ino() != 0)?;
+    Some((found.dev(), found.ino(), found.len(), found.mtime(), found.mtime_nsec()))
+}
+
+#[cfg(not(unix))]
+fn identity(file: &Path) -> Option<std::path::PathBuf> {
+    file.canonicalize().ok()
+}
+
+fn check_present<'a>(mut missing: impl Iterator<Item = &'a &'a str>) -> Result<()> {
+    const NAMED: usize = 8;
+    let named: Vec<_> = missing.by_ref().take(NAMED).map(|name| Quoted(name).to_string()).collect();
+    let message = match (&named[..], missing.count()) {
+        ([], _) => return Ok(()),
+        ([name], _) => format!("the shard {name} is missing"),
+        (names, 0) => format!("the shards {} are missing", names.join(", ")),
+        (names, more) => format!("the shards {} and {more} more are missing", names.join(", ")),
+    };
+    Err(Error::from(std::io::Error::new(std::io::ErrorKind::NotFound, message)))
+}
+
+/// Adds a shard's tensors to the set. Where several shards hold a key, `keep` picks the index's choice.
+fn append(set: &mut Catalog, shard: Catalog, keep: impl Fn(&str) -> bool) {
+    let (first_input, first_blob) = (set.inputs.len(), set.blobs.len());
+    set.inputs.extend(shard.inputs);
+    for mut blob in shard.blobs {
+        blob.input += first_input;
+        set.blobs.push(blob);
+    }
+
+    let mut firsts = vec![None; shard.entries.len()];
+    for mut entry in shard.entries.into_iter().filter(|entry| keep(&entry.key)) {
+        entry.tensor = *firsts[entry.tensor].get_or_insert(set.entries.len());
+        entry.view.blob += first_blob;
+        set.entries.push(entry);
+    }
+    set.skipped.extend(shard.skipped);
+}
+
+fn check_complete(set: &Catalog, index: &Index) -> Result<()> {
+    let mut found: HashSet<&String> = set.entries.iter().map(|entry| &entry.key).collect();
+    let aliases: Vec<_> = set.metadata.iter().filter(|(_, kept)| found.contains(kept)).collect();
+    found.extend(aliases.into_iter().map(|(alias, _)| alias));
+    found.extend(set.values.iter().map(|(key, _)| key));
+    found.extend(set.skipped.iter().map(|skipped| &skipped.key));
+    if let Some((key, shard)) = index.weight_map.iter().find(|(key, _)| !found.contains(key)) {
+        bail!(Format, "the index puts {} in {}, which lacks it", Quoted(key), Quoted(shard));
+    }
+    Ok(())
+}

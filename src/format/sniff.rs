@@ -1,0 +1,160 @@
+//! Telling what a file is from its first bytes.
+
+use crate::error::{Result, bail};
+use crate::store::Input;
+
+/// What a file starts like.
+#[derive(Debug, PartialEq)]
+pub(super) enum Content {
+    Safetensors,
+    Zip,
+    TorchLegacy,
+    Npy,
+    Json,
+}
+
+pub(super) const NPY_MAGIC: &[u8] = b"\x93NUMPY";
+
+/// The ten-byte integer that a legacy `torch.save` file pickles first.
+const TORCH_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+
+/// The same as a whole pickle of protocol 1, which has no header and writes it in digits.
+const TORCH_MAGIC_DIGITS: &[u8] = b"L119547037146038801333356L\n.";
+
+/// Whether `head` is the start of a legacy `torch.save` file.
+pub(super) fn is_torch_legacy(head: &[u8]) -> bool {
+    matches!(head, [0x80, 2..=5, ..]) && contains(&head[..head.len().min(32)], TORCH_MAGIC)
+        || head.starts_with(TORCH_MAGIC_DIGITS)
+}
+
+/// Recognises a file that can be read, or says what else it is and what to do about it.
+pub(super) fn content(input: &Input) -> Result<Content> {
+    let head = input.read_up_to(0, 512)?;
+    let text = without_bom(&head).trim_ascii_start();
+    Ok(match head[..] {
+        // Safetensors has no magic, and its header's length can look like any other's. So it goes first.
+        [_, _, _, _, 0, 0, 0, 0, b'{' | b' ' | b'\t' | b'\r' | b'\n', ..] => Content::Safetensors,
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Content::Zip,
+        _ if is_torch_legacy(&head) => Content::TorchLegacy,
+        _ if head.starts_with(NPY_MAGIC) => Content::Npy,
+        _ if text.starts_with(b"{") && !head.contains(&0) => Content::Json,
+        _ => match foreign(&head, text) {
+            Some(advice) => bail!(Format, "{advice}"),
+            None if head.get(8) == Some(&b'{') && !is_text(&head[..8]) => Content::Safetensors,
+            None if head.len() < 16 => {
+                bail!(Format, "the file is truncated: it has only {} bytes", head.len())
+            }
+            None => bail!(
+                Format,
+                "this is not a safetensors, PyTorch or NumPy file: it starts with \"{}\"",
+                head[..16].escape_ascii()
+            ),
+        },
+    })
+}
+
+/// Editors on Windows put a byte-order mark before UTF-8 text.
+pub(super) fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
+fn foreign(head: &[u8], text: &[u8]) -> Option<&'static str> {
+    Some(match head {
+        [] => "the file is empty; download or save it again",
+        _ if text.starts_with(b"version https://git-lfs") => {
+            "this is a Git LFS pointer, not the file that it points to; run `git lfs pull`"
+        }
+        _ if matches!(text, [b'<', b'!' | b'?' | b'a'..=b'z' | b'A'..=b'Z', ..])
+            && !head.contains(&0) =>
+        {
+            "this is an HTML or XML page, not a checkpoint; the download probably met an error or \
+             a login page, so fetch the raw file again"
+        }
+        _ if text.starts_with(b"```") => {
+            "this is text in a Markdown code fence; if it is a shard index, remove the ``` lines"
+        }
+        [b'G', b'G', b'U', b'F', ..] => {
+            "this is a GGUF file, which cannot be read; use the model's safetensors release, or \
+             convert it in Python: load it with transformers' `from_pretrained(folder, \
+             gguf_file=name)` and call `save_pretrained`"
+        }
+        [0x89, b'H', b'D', b'F', ..] => {
+            "this is an HDF5 file, which cannot be read; convert it in Python: read its datasets \
+             with `h5py` and write them with `numpy.savez`"
+        }
+        // Protocol Buffers: a small `ir_version`, then the tag of another field of `ModelProto`.
+        [0x08, 1..=31, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..] => {
+            "this looks like an ONNX model, which cannot be read; convert it in Python: pass each \
+             of `onnx.load(path).graph.initializer` to `onnx.numpy_helper.to_array` and write \
+             them with `numpy.savez`"
+        }
+        _ if head.get(257..262) == Some(b"ustar") => {
+            "this is a tar archive; unpack it or, if an early PyTorch wrote it, convert it with \
+             `torch.load` and `torch.save`"
+        }
+        [0x1f, 0x8b, 8, ..] => "this is a gzip file; decompress it first",
+        [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..] if head.get(4..8) != Some(&[0; 4]) => {
+            "this is UTF-16 text; if it is a shard index, save it as UTF-8"
+        }
+        [0x80, 2..=5, ..] if contains(head, b"torch.distributed.checkpoint") => {
+            "this is the index of a distributed checkpoint (DCP), which cannot be read; convert its \
+             folder in Python with `dcp_to_torch_save`"
+        }
+        [0x80, 2..=5, ..] if head.len() >= 32 => {
+            "this is a Python pickle that `torch.save` did not write; load it in Python and save \
+             its arrays with `torch.save` or `numpy.savez`"
+        }
+        _ => return None,
+    })
+}
+
+fn is_text(bytes: &[u8]) -> bool {
+    without_bom(bytes).iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace())
+}
+
+fn contains(bytes: &[u8], part: &[u8]) -> bool {
+    bytes.windows(part.len()).any(|window| window == part)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sniff(head: &[u8]) -> Result<Content> {
+        content(&Input::from_bytes(head.to_vec()))
+    }
+
+    #[test]
+    fn a_header_length_is_never_taken_for_magic() {
+        for start in [b"\x80\x02\0\0", b"PK\x03\x04", b"{\0\0\0", b"<h\0\0", b"\x08\x03\x12\0"] {
+            let head = [start, &b"\0\0\0\0{\"a\":"[..]].concat();
+            assert_eq!(sniff(&head).unwrap(), Content::Safetensors);
+        }
+    }
+
+    #[test]
+    fn foreign_files_are_named() {
+        let tar = [&[b'a'; 257][..], b"ustar"].concat();
+        let cases: [(&[u8], &str); 15] = [
+            (b"", "empty"),
+            (b"```json\n{\"weight_map\": {}}\n```", "code fence"),
+            (b"index = {\"weight_map\": {}}", "starts with \"index = {"),
+            (b"\x40\0\0", "truncated"),
+            (b"\xef\xbb\xbf\n<!DOCTYPE html>", "HTML"),
+            (b"<?xml version=\"1.0\"?><Error>", "XML"),
+            (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+            (b"GGUF\x03\0\0\0{\0\0\0", "GGUF"),
+            (b"\x89HDF\r\n\x1a\n", "HDF5"),
+            (b"\x08\x08\x12\x07pytorch", "ONNX"),
+            (&tar, "tar archive"),
+            (b"\x1f\x8b\x08\0", "gzip"),
+            (b"\xff\xfe{\0\"\0a\0", "UTF-16"),
+            (b"\x80\x02}q\0(X\x07\0\0\0weightsq\x01]q\x02(K\x01K\x02K\x03eu.", "pickle"),
+            (b"Entry not found, sorry", "starts with \"Entry not found,\""),
+        ];
+        for (head, expected) in cases {
+            let message = sniff(head).unwrap_err().to_string();
+            assert!(message.contains(expected), "{expected}: {message}");
+        }
+    }
+}

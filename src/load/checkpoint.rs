@@ -1,0 +1,277 @@
+//! An opened checkpoint.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use serde::de::DeserializeOwned;
+
+use super::Source;
+use crate::catalog::read::{self, Job, Reader, Recipe, Session};
+use crate::catalog::{Catalog, Entry};
+use crate::device::Device;
+use crate::dtype::{DType, byte_len, can_cast};
+use crate::error::{Error, Quoted, Result, bail, err};
+use crate::format::{self, Format};
+use crate::memory::{Observer, grow_to};
+use crate::path;
+use crate::store::{Input, ReadAt};
+use crate::tensor::AnyTensor;
+use crate::value::{self, Plain, find_among, with_lists};
+
+/// An opened checkpoint of any format: a file, a set of shards, bytes in memory or a reader.
+///
+/// Opening reads only the headers. Clones share the open files, and any number of threads may read
+/// at once. Pass it to [`load`](crate::DeviceResident::load) to fill a model, or many parts of one.
+///
+/// ```
+/// use paramtree::{Checkpoint, DType, DeviceResident, Source, StateDict, Tensor};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("model.safetensors");
+/// # StateDict::from_iter([("embed", Tensor::<f32>::zeros(vec![100, 8])?)]).save(&path)?;
+/// let checkpoint = Checkpoint::open(&path)?;
+/// for (key, tensor) in &StateDict::scan(&checkpoint)? {
+///     println!("{key} {} {:?}", tensor.dtype(), tensor.shape());
+/// }
+/// let rows = checkpoint.read_as(Source::key("embed").slice(0, 10..12), DType::F64)?;
+/// assert_eq!(rows.shape(), [2, 8]);
+/// # Ok::<(), paramtree::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Checkpoint {
+    format: Format,
+    pub(super) catalog: Arc<Catalog>,
+    /// The entries in the order of their keys, from the first look-up on.
+    sorted: Arc<OnceLock<Vec<usize>>>,
+}
+
+impl Checkpoint {
+    /// Opens a file, a shard index or a model's folder. Its content decides the format.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        format::open(path.as_ref(), None).map(Self::new)
+    }
+
+    /// Like [`open`](Self::open), for files that you trust to expand to as many as `bytes`.
+    ///
+    /// `bytes` becomes the [`limit`](Self::limit) of each read. It also raises the limits on the
+    /// memory that opening takes, where they are lower.
+    pub fn open_with_limit(path: impl AsRef<Path>, bytes: u64) -> Result<Self> {
+        format::open(path.as_ref(), Some(bytes)).map(Self::new)
+    }
+
+    /// Opens the bytes of one file: a `Vec<u8>`, say, or those of `include_bytes!`.
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
+        format::open_input(Input::from_bytes(bytes), None).map(Self::new)
+    }
+
+    /// Like [`from_bytes`](Self::from_bytes), with the `limit` of
+    /// [`open_with_limit`](Self::open_with_limit).
+    pub fn from_bytes_with_limit(
+        bytes: impl AsRef<[u8]> + Send + Sync + 'static,
+        limit: u64,
+    ) -> Result<Self> {
+        format::open_input(Input::from_bytes(bytes), Some(limit)).map(Self::new)
+    }
+
+    /// Opens one file through a reader of your own.
+    ///
+    /// Errors call it `name`. End that with the file's own name, which is what tells one rank's part
+    /// of a distributed checkpoint from a whole one.
+    pub fn from_reader(name: &str, reader: impl ReadAt + 'static) -> Result<Self> {
+        format::open_input(Input::from_reader(name, reader)?, None).map(Self::new)
+    }
+
+    /// Like [`from_reader`](Self::from_reader), with the `limit` of
+    /// [`open_with_limit`](Self::open_with_limit).
+    pub fn from_reader_with_limit(
+        name: &str,
+        reader: impl ReadAt + 'static,
+        limit: u64,
+    ) -> Result<Self> {
+        format::open_input(Input::from_reader(name, reader)?, Some(limit)).map(Self::new)
+    }
+
+    fn new((format, catalog): (Format, Catalog)) -> Self {
+        Self { format, catalog: catalog.into(), sorted: Arc::default() }
+    }
+
+    /// The format of the file, or of the shards.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The most bytes of tensors that one read, load or conversion may make. Compression and views
+    /// that repeat elements let a small file describe any amount.
+    ///
+    /// Unless it was [set](Self::open_with_limit), it is 4 GiB and 64 times the files' length.
+    pub fn limit(&self) -> u64 {
+        self.catalog.read_limit()
+    }
+
+    /// Reads one tensor to the CPU: a key's, or a slice or join of some.
+    pub fn read(&self, source: impl Into<Source>) -> Result<AnyTensor> {
+        let (key, recipe) = self.locate(source.into(), None)?;
+        self.read_one(&key, &recipe, recipe.dtype())
+    }
+
+    /// Like [`read`](Self::read), cast to `dtype`. Floats cast to floats, and integers to integers.
+    pub fn read_as(&self, source: impl Into<Source>, dtype: DType) -> Result<AnyTensor> {
+        let (key, recipe) = self.locate(source.into(), Some(dtype))?;
+        self.read_one(&key, &recipe, dtype)
+    }
+
+    /// Reads one tensor a part at a time, as vectors of at most `len` elements in C order, cast to
+    /// `dtype`.
+    ///
+    /// It passes once over the data, compressed data too, and verifies checksums. Memory holds one
+    /// part, unless the tensor is not stored in C order. An error ends the iteration.
+    pub fn chunks(
+        &self,
+        source: impl Into<Source>,
+        dtype: DType,
+        len: usize,
+    ) -> Result<impl Iterator<Item = Result<AnyTensor>> + Send> {
+        if len == 0 {
+            bail!(InvalidInput, "a chunk must hold at least one element");
+        }
+        let (key, recipe) = self.locate(source.into(), Some(dtype))?;
+        let total = byte_len(dtype, recipe.shape()).map_err(|error| error.at(&key))?;
+        let job = Job { key: &key, recipe: &recipe, dtype, device: Device::CPU };
+        let mut reader = Reader::new(&Session::new(&self.catalog, &[job])?, &recipe, dtype);
+        let (mut offset, mut buffer, mut scratch) = (0, Vec::new(), Vec::new());
+        Ok(std::iter::from_fn(move || {
+            let count = Some(len.min((total - offset) / dtype.size())).filter(|&n| n > 0)?;
+            let chunk = grow_to(&mut buffer, count * dtype.size()).and_then(|bytes| {
+                reader.read(offset, bytes, &mut scratch)?;
+                AnyTensor::from_bytes(dtype, &[count], bytes)
+            });
+            offset = if chunk.is_ok() { offset + count * dtype.size() } else { total };
+            Some(chunk.map_err(|error| error.at(&key)))
+        }))
+    }
+
+    /// A safetensors file's metadata, without the records of ties and `persistent` values.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.catalog.metadata
+    }
+
+    /// What is not a tensor, sorted by key: `persistent` fields, and a Python file's plain values.
+    /// A container with no tensor in it is one value.
+    pub fn plain_values(&self) -> impl ExactSizeIterator<Item = (&str, &Plain)> {
+        self.catalog.values.iter().map(|(key, value)| (&**key, value))
+    }
+
+    /// The plain value at `key`, as a `T`. The key may lead into a container
+    /// (`"param_groups.0.lr"`), or name a tensor that has no axes. A key that others continue
+    /// gathers their values and such tensors into a map, or into a list if they are numbered from 0.
+    pub fn value<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let value = match self.entry(key).filter(|entry| entry.view.shape.is_empty()) {
+            Some(entry) => self.read_scalars(&[entry])?.pop(),
+            None => find_among(&self.catalog.values, key, &self.scalars_below(key)?),
+        };
+        // The keys do not tell a list from a map that is numbered, so `T` decides.
+        let read = |value: Plain| {
+            value::read(&value).or_else(|error| match self.unread_item_below(key) {
+                Some(item) => bail!(Mismatch, "{error}; {} is not a plain value", Quoted(item)),
+                None => value::read(&with_lists(value)).map_err(|_| error),
+            })
+        };
+        value.map(read).transpose().map_err(|error| error.at(key).context(&self.catalog))
+    }
+
+    /// Each tensor below `key` that has no axes, under the rest of its key.
+    fn scalars_below(&self, key: &str) -> Result<Vec<(&str, Plain)>> {
+        let scalars: Vec<_> = self.entries_below(key).filter(|e| e.view.shape.is_empty()).collect();
+        let rests = scalars.iter().filter_map(|entry| path::below(&entry.key, key));
+        Ok(rests.zip(self.read_scalars(&scalars)?).collect())
+    }
+
+    fn read_scalars(&self, entries: &[&Entry]) -> Result<Vec<Plain>> {
+        let recipes: Vec<_> = entries.iter().map(|entry| Recipe::from(&entry.view)).collect();
+        let tensors: Vec<_> = entries.iter().map(|entry| &*entry.key).zip(&recipes).collect();
+        read::read_scalars(&self.catalog, &tensors)
+    }
+
+    /// A numbered key below `key` that is not gathered, so that a list might come out short.
+    fn unread_item_below(&self, key: &str) -> Option<&str> {
+        let tensors = self.entries_below(key).filter(|entry| !entry.view.shape.is_empty());
+        let mut unread = tensors.map(|entry| &*entry.key).chain(self.skipped().map(|(key, _)| key));
+        let is_numbered = |rest: &str| rest.split('.').any(|name| name.parse::<usize>().is_ok());
+        unread.find(|unread| path::below(unread, key).is_some_and(is_numbered))
+    }
+
+    /// The key and the type of all that was passed over: Python objects, which it would take code
+    /// to read, and tensors of other kinds, such as complex or sparse ones.
+    pub fn skipped(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
+        self.catalog.skipped.iter().map(|skipped| (&*skipped.key, &*skipped.kind))
+    }
+
+    /// Those of [`skipped`](Self::skipped) that are or hold tensor data, each with the cause. All
+    /// other tensor data in the files has a key.
+    pub fn unreadable(&self) -> impl Iterator<Item = (&str, &str)> {
+        let tensors = self.catalog.skipped.iter().filter(|skipped| skipped.is_tensor);
+        tensors.map(|skipped| (&*skipped.key, &*skipped.kind))
+    }
+
+    /// Says why there is no tensor at `key`.
+    fn absent(&self, key: &str) -> Error {
+        match self.unreadable().find(|(holder, _)| path::below(key, holder).is_some()) {
+            Some((holder, kind)) => {
+                err!(Format, "{} cannot be read, being a {}", Quoted(holder), Quoted(kind))
+            }
+            None => err!(Mismatch, "there is no tensor {}", Quoted(key)),
+        }
+    }
+
+    fn entry(&self, key: &str) -> Option<&Entry> {
+        self.entries_from(key).next().filter(|entry| entry.key == key)
+    }
+
+    fn entries_below<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a Entry> + use<'a> {
+        let prefix = if key.is_empty() { String::new() } else { format!("{key}.") };
+        self.entries_from(&prefix).take_while(move |entry| entry.key.starts_with(&prefix))
+    }
+
+    /// The entries in the order of their keys, from `first` on.
+    fn entries_from<'a>(&'a self, first: &str) -> impl Iterator<Item = &'a Entry> + use<'a> {
+        let entries = &self.catalog.entries;
+        let sorted = self.sorted.get_or_init(|| {
+            let mut sorted: Vec<_> = (0..entries.len()).collect();
+            sorted.sort_unstable_by_key(|&n| &entries[n].key);
+            sorted
+        });
+        let start = sorted.partition_point(|&n| *entries[n].key < *first);
+        sorted[start..].iter().map(|&n| &entries[n])
+    }
+
+    /// The first key that `source` names, for errors, and where its elements lie.
+    fn locate(&self, source: Source, dtype: Option<DType>) -> Result<(String, Recipe<'_>)> {
+        let key = source.keys().first().copied().unwrap_or_default().to_owned();
+        let recipe = source.recipe(&mut |key| {
+            Ok(Recipe::from(&self.entry(key).ok_or_else(|| self.absent(key))?.view))
+        });
+        let recipe = recipe.map_err(|error| error.context(&self.catalog))?;
+        if let Some(to) = dtype.filter(|&to| !can_cast(recipe.dtype(), to)) {
+            let (name, key, from) = (&self.catalog, Quoted(&key), recipe.dtype());
+            bail!(Mismatch, "{name}: {key} is {from}, which cannot be cast to {to}");
+        }
+        Ok((key, recipe))
+    }
+
+    fn read_one(&self, key: &str, recipe: &Recipe<'_>, dtype: DType) -> Result<AnyTensor> {
+        let job = Job { key, recipe, dtype, device: Device::CPU };
+        Ok(read::read_all(&self.catalog, &[job], &Observer::default())?.remove(0))
+    }
+}
+
+impl fmt::Debug for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Checkpoint")
+            .field("name", &self.catalog.name)
+            .field("format", &self.format())
+            .field("keys", &self.catalog.entries.len())
+            .finish()
+    }
+}

@@ -1,0 +1,142 @@
+//! The builder calls that would cure a mismatch.
+
+use std::collections::HashSet;
+
+use indexmap::IndexSet;
+
+use super::groups::template;
+use super::{Key, Mismatch, notes, renames, spare};
+use crate::error::Quoted;
+use crate::path::{Pattern, prefixes};
+
+/// Cures and notes in one error, and how many of them may be notes and renames.
+const CURES: usize = 5;
+const NOTES: usize = 3;
+const RENAMES: usize = 4;
+
+/// Patterns in one cure.
+const PATTERNS: usize = 3;
+
+pub(super) struct Advice {
+    pub notes: Vec<String>,
+    /// Lines of Rust, each with a comment, the likeliest first.
+    pub cures: Vec<String>,
+}
+
+pub(super) fn suggest(mismatch: &Mismatch) -> Advice {
+    // A rename may lead to any path of a tie, and the key that it leads there is then in use.
+    let wanted = mismatch.missing.iter().flat_map(|Key { name, shape }| {
+        mismatch.paths(name).map(|path| Key { name: path.into(), shape: shape.clone() })
+    });
+    let mut wanted: Vec<_> = wanted.collect();
+    let (mut unused, mut used) = (mismatch.unused.clone(), mismatch.used.clone());
+    let mut cures: Vec<_> =
+        std::iter::from_fn(|| renames::next(&mut wanted, &mut unused, &mut used))
+            .take(RENAMES)
+            .map(|(rename, reason)| format!("{rename:?} // {reason}"))
+            .collect();
+    let wanted: HashSet<_> = wanted.iter().map(|key| &*key.name).collect();
+    let mut missing = mismatch.missing.clone();
+    missing.retain(|key| mismatch.paths(&key.name).all(|path| wanted.contains(path)));
+    let optional: HashSet<_> =
+        mismatch.optional.iter().flat_map(|key| mismatch.paths(key)).collect();
+    used.extend(unused.extract_if(.., |key| optional.contains(&*key.name)).map(|key| key.name));
+    let parts: HashSet<_> = used.iter().flat_map(|key| prefixes(key)).collect();
+    let (spare, needed): (Vec<_>, Vec<_>) = unused.into_iter().partition(|key| {
+        mismatch.transient.contains(&key.name) || spare::is_spare(key, |path| parts.contains(path))
+    });
+    let mut notes = notes::on(mismatch, &missing, &needed, &used);
+    notes.truncate(NOTES);
+
+    if !mismatch.transposed.is_empty() {
+        let calls = transposes(&mismatch.transposed, &used);
+        cures.push(format!("{calls} // square matrices beside them may need it too"));
+    }
+    if mismatch.inexact {
+        cures.push("without .exact() // the dtypes can be cast".into());
+    }
+    if let Some(patterns) = cover(mismatch.settings.iter().map(String::as_str), &used) {
+        cures.push(format!("{} // if the model's own value is right", calls("ignore", &patterns)));
+    }
+    let ignored: HashSet<_> = mismatch.ignored.iter().map(String::as_str).collect();
+    let mut paths = missing.iter().flat_map(|key| mismatch.paths(&key.name));
+    if let Some(path) = paths.find(|path| ignored.contains(path)) {
+        cures.push(format!("// stop ignoring {}, which the model needs", Quoted(path)));
+    }
+    // With no key in use, to excuse the others is to load nothing and call it a success.
+    if !used.is_empty() {
+        cures.extend(do_without_spare(&spare, &needed, &used));
+        // What is missing may be among the unused keys, in another shard, or a whole layer.
+        if needed.is_empty() && notes.is_empty() {
+            cures.extend(do_without_missing(&missing));
+        }
+    } else if !needed.is_empty()
+        && !missing.is_empty()
+        && mismatch.index.is_none()
+        && needed.iter().all(|key| spare::purpose(&key.name).is_none())
+    {
+        cures.push(".rename_with(..) // no key is a path of the model".into());
+    }
+    cures.truncate(CURES - notes.len());
+    Advice { notes, cures }
+}
+
+fn do_without_spare(spare: &[Key], needed: &[Key], used: &[String]) -> Option<String> {
+    let needed: Vec<_> = needed.iter().map(|key| key.name.clone()).collect();
+    let patterns = cover(spare.iter().map(|key| &*key.name), &needed)?;
+    let method = if touches(&patterns, used.iter()) { "allow_unused" } else { "ignore" };
+    Some(format!("{} // if the model does not need them", calls(method, &patterns)))
+}
+
+fn do_without_missing(missing: &[Key]) -> Option<String> {
+    let patterns = cover(missing.iter().map(|key| &*key.name), &[])?;
+    Some(format!("{} // to leave them as they are", calls("allow_missing", &patterns)))
+}
+
+/// Calls that transpose `keys`, or the first of them, and none of the others that are `used`.
+fn transposes(keys: &[String], used: &[String]) -> String {
+    let wanted: HashSet<_> = keys.iter().collect();
+    let mut patterns = templates(keys.iter().map(String::as_str));
+    if touches(
+        &patterns[..patterns.len().min(PATTERNS)],
+        used.iter().filter(|k| !wanted.contains(k)),
+    ) {
+        patterns = keys.iter().map(Pattern::new).collect();
+    }
+    let more = if patterns.len() > PATTERNS { " and so on" } else { "" };
+    patterns.truncate(PATTERNS);
+    calls("transpose", &patterns) + more
+}
+
+/// A few patterns that match none of `others`, and between them all of `keys` or else the first.
+fn cover<'a>(
+    keys: impl Iterator<Item = &'a str> + Clone,
+    others: &[String],
+) -> Option<Vec<Pattern>> {
+    let distinct = |pattern: fn(&str) -> String| {
+        Vec::from_iter(keys.clone().map(pattern).map(Pattern::new).collect::<IndexSet<_>>())
+    };
+    let ending = |key: &str| key.rsplit_once('.').map_or(key.into(), |(_, it)| format!("*.{it}"));
+    let top = |key: &str| key.split_once('.').map_or(key.into(), |(it, _)| format!("{it}.*"));
+    let exact: Vec<_> = keys.clone().take(PATTERNS + 1).map(Pattern::new).collect();
+    let first = exact[..exact.len().min(PATTERNS)].to_vec();
+    [exact, distinct(template), distinct(ending), distinct(top), first]
+        .into_iter()
+        .find(|it| (1..=PATTERNS).contains(&it.len()) && !touches(it, others.iter()))
+}
+
+fn templates<'a>(keys: impl Iterator<Item = &'a str>) -> Vec<Pattern> {
+    keys.map(template).map(Pattern::new).collect::<IndexSet<_>>().into_iter().collect()
+}
+
+fn touches<'a>(patterns: &[Pattern], mut keys: impl Iterator<Item = &'a String>) -> bool {
+    keys.any(|key| patterns.iter().any(|pattern| pattern.matches(key)))
+}
+
+fn calls(method: &str, patterns: &[Pattern]) -> String {
+    let call = |pattern: &Pattern| match pattern.as_str() {
+        text if text.len() > renames::LONGEST_KEY => format!(".{method}(..)"),
+        text => format!(".{method}({text:?})"),
+    };
+    patterns.iter().map(call).collect()
+}

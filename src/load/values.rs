@@ -1,0 +1,137 @@
+//! Finding the plain values for `persistent` fields and for settings.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+
+use erased_serde::Deserializer;
+
+use super::Load;
+use super::mismatch::Mismatch;
+use super::offers::{Offer, Offers};
+use crate::catalog::Catalog;
+use crate::catalog::read::read_scalars;
+use crate::error::Result;
+use crate::path::{KeyPath, below, joined};
+use crate::tree::{DeviceResident, Leaf, Value, Visitor};
+use crate::value::{Plain, find, flattened};
+
+pub(super) struct Values<'a> {
+    load: &'a Load,
+    catalog: &'a Catalog,
+    offers: &'a Offers<'a>,
+    /// The values under their new keys.
+    renamed: OnceCell<Vec<(String, Plain)>>,
+    /// The same with every dictionary taken apart first, for renames that reach inside one.
+    flattened: OnceCell<Vec<(String, Plain)>>,
+    /// The settings, for fields that have become `persistent` since the save.
+    settings: OnceCell<Vec<(String, Plain)>>,
+}
+
+impl<'a> Values<'a> {
+    pub fn new(load: &'a Load, catalog: &'a Catalog, offers: &'a Offers<'a>) -> Self {
+        let (renamed, flattened, settings) = Default::default();
+        Self { load, catalog, offers, renamed, flattened, settings }
+    }
+
+    /// The value at `key`: a plain one, the one element of a tensor with no axes, or a list of
+    /// such. The tensors are marked in `used`, by their ids.
+    pub fn find(&self, key: &str, used: &mut [bool]) -> Result<Option<Plain>> {
+        if let Some(scalar) = self.scalar(key) {
+            return Ok(self.read(&[scalar], used)?.pop());
+        }
+        if let Some(list) = self.list(key, used)? {
+            return Ok(Some(list));
+        }
+        let settings = || self.offers.settings.clone().into_iter().collect();
+        Ok(self.plain(key).or_else(|| find(self.settings.get_or_init(settings), key)))
+    }
+
+    /// The plain value at `key`, or at that place inside one.
+    pub fn plain(&self, key: &str) -> Option<Plain> {
+        if self.catalog.values.is_empty() || self.load.ignores(key) {
+            return None;
+        }
+        let renamed = self.renamed.get_or_init(|| {
+            let values = self.offers.values.iter();
+            sorted(values.map(|(key, &value)| (key.to_string(), value.clone())).collect())
+        });
+        let taken_apart = || {
+            let items = self.catalog.values.iter().flat_map(|(k, v)| flattened(k, v));
+            let items = items.filter_map(|(key, value)| {
+                let key = self.load.chosen(&key)?;
+                Some((key.into_owned(), value.clone()))
+            });
+            sorted(items.collect())
+        };
+        find(renamed, key).or_else(|| find(self.flattened.get_or_init(taken_apart), key))
+    }
+
+    fn scalar(&self, key: &str) -> Option<(&'a str, &'a Offer<'a>)> {
+        let (key, offer) = self.offers.tensors.get_key_value(key)?;
+        offer.recipe.shape().is_empty().then_some((&**key, offer))
+    }
+
+    /// A list that the reader took apart because it holds tensors, such as a history of losses.
+    fn list(&self, key: &str, used: &mut [bool]) -> Result<Option<Plain>> {
+        let (mut items, mut scalars) = (Vec::new(), Vec::new());
+        let end = loop {
+            let key = joined(key, &items.len().to_string()).into_owned();
+            let (scalar, value) = (self.scalar(&key), self.offers.values.get(&*key).copied());
+            if scalar.is_none() && value.is_none() {
+                break key;
+            }
+            scalars.extend(scalar);
+            items.push(value);
+        };
+        // An item of another kind must not cut the list short.
+        let goes_on = || {
+            let skipped = self.load.skipped(self.catalog);
+            let others = self.offers.tensors.keys().chain(self.offers.values.keys());
+            let mut others = others.chain(skipped.iter().map(|(key, _)| key));
+            others.any(|key| below(key, &end).is_some())
+        };
+        if scalars.is_empty() || goes_on() {
+            return Ok(None);
+        }
+        let mut read = self.read(&scalars, used)?.into_iter();
+        let items = items.into_iter().filter_map(|value| value.cloned().or_else(|| read.next()));
+        Ok(Some(Plain::Seq(items.collect())))
+    }
+
+    fn read(&self, scalars: &[(&'a str, &'a Offer<'a>)], used: &mut [bool]) -> Result<Vec<Plain>> {
+        scalars.iter().for_each(|(_, offer)| used[offer.id] = true);
+        let tensors: Vec<_> = scalars.iter().map(|&(key, offer)| (key, &offer.recipe)).collect();
+        read_scalars(self.catalog, &tensors)
+    }
+}
+
+fn sorted(mut values: Vec<(String, Plain)>) -> Vec<(String, Plain)> {
+    values.sort_by(|a, b| a.0.cmp(&b.0));
+    values
+}
+
+/// Tries each value on the type of the field at its path, so that setting it cannot fail later.
+pub(super) fn check_types(
+    tree: &(impl DeviceResident + ?Sized),
+    values: &HashMap<String, Plain>,
+    mismatch: &mut Mismatch,
+) -> Result<()> {
+    struct Trial<'a>(&'a HashMap<String, Plain>, &'a mut Mismatch);
+
+    impl Visitor for Trial<'_> {
+        fn visit(&mut self, _: &KeyPath, _: Leaf<'_>) -> Result<()> {
+            Ok(())
+        }
+
+        fn visit_value(&mut self, path: &KeyPath, field: Value<'_>) -> Result<()> {
+            if let Some(value) = self.0.get(path.as_str())
+                && let Err(error) = field.check(&mut <dyn Deserializer>::erase(value))
+            {
+                self.1.unfit(path.as_str(), error.to_string());
+            }
+            Ok(())
+        }
+    }
+
+    tree.accept(&mut Trial(values, mismatch))
+}

@@ -1,0 +1,116 @@
+//! Getting the memory for a batch: holes in earlier slabs, and new allocations.
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+
+use super::buffer::{Block, Buffer};
+use super::cuda::{self, DeviceBlock};
+use super::host::HostBlock;
+use super::layout::{Piece, Slab};
+use super::ledger::Charge;
+use super::registry::{self, Location};
+use super::{holes, recycle};
+use crate::device::Device;
+use crate::error::{Bytes, Error, ErrorKind, Result};
+
+/// Slabs, and the memory of each, which is still to be filled.
+#[derive(Default)]
+pub(super) struct Batch {
+    /// It comes first, so that a drop waits before the buffers give their holes back.
+    unfinished: WaitOnDrop,
+    pub slabs: Vec<Slab>,
+    pub buffers: Vec<Buffer>,
+}
+
+impl Batch {
+    /// `origin` tells the memory that an item is in now, if any.
+    pub fn allocate(slabs: Vec<Slab>, origin: impl Fn(usize) -> Option<Device>) -> Result<Self> {
+        let mut by_memory = BTreeMap::<Device, Vec<Slab>>::new();
+        for slab in slabs {
+            by_memory.entry(slab.device.memory()).or_default().push(slab);
+        }
+        let mut batch = Self::default();
+        for (memory, mut group) in by_memory {
+            // A copy within one memory is made to get out of a slab.
+            let may_move = |slab: &Slab| origin(slab.pieces[0].item) != Some(memory);
+            let reused = holes::reuse(&mut group, may_move);
+            if !reused.is_empty() {
+                batch.unfinished.memories.push(memory);
+            }
+            let fresh = allocate(&group)?;
+            for (mut slab, buffer) in group.into_iter().zip(fresh).chain(reused) {
+                if origin(slab.pieces[0].item).is_none() {
+                    slab.group_by_size();
+                }
+                batch.slabs.push(slab);
+                batch.buffers.push(buffer);
+            }
+        }
+        Ok(batch)
+    }
+
+    /// Cuts each slab's filled buffer into one for each request, in the requests' order.
+    pub fn finish(mut self) -> Vec<Buffer> {
+        self.unfinished.memories.clear();
+        let mut parts = vec![None; self.slabs.iter().map(|slab| slab.pieces.len()).sum()];
+        for (slab, whole) in self.slabs.iter().zip(self.buffers) {
+            let (allocation, start) = whole.into_allocation();
+            for &Piece { item, at, len, .. } in &slab.pieces {
+                let at = start + at;
+                // SAFETY: no two pieces overlap, and all lie within the slab's length.
+                parts[item] = Some(unsafe { Buffer::new(allocation.clone(), at..at + len) });
+            }
+        }
+        // Unlike `flatten`, this keeps the vector's memory.
+        parts.into_iter().map_while(|part| part).collect()
+    }
+}
+
+/// Waits for the copies to some memories if a batch ends early, by an error or a panic. A late copy
+/// into a hole would otherwise overwrite the next tensor that is put there.
+#[derive(Default)]
+struct WaitOnDrop {
+    memories: Vec<Device>,
+}
+
+impl Drop for WaitOnDrop {
+    fn drop(&mut self) {
+        for &memory in &self.memories {
+            // The batch has an error to report already.
+            let _ = registry::synchronize(memory);
+        }
+    }
+}
+
+/// Allocates a buffer for each slab. They are all in one memory.
+fn allocate(slabs: &[Slab]) -> Result<Vec<Buffer>> {
+    let Some(&Slab { device, .. }) = slabs.first() else { return Ok(Vec::new()) };
+    let total = Slab::total(slabs);
+    let explain = |error: Error| match error.kind() {
+        ErrorKind::OutOfMemory => {
+            error.context(format_args!("{device} has no room for {}", Bytes(total)))
+        }
+        _ => error.context(format_args!("cannot allocate on {device}")),
+    };
+    let location = registry::locate(device)?;
+    let charge = Charge::new(device, total).map_err(explain)?;
+    let mut pageable = Vec::new().into_iter();
+    if matches!(location, Location::Host) {
+        let lens: Vec<usize> = slabs.iter().map(|slab| slab.len).filter(|&len| len > 0).collect();
+        pageable = recycle::allocate(&lens).map_err(explain)?.into_iter();
+    }
+    let mut block = |len| -> Result<Block> {
+        Ok(match (&location, len) {
+            (Location::Host | Location::Pinned, 0) => Block::Host(HostBlock::empty()),
+            (Location::Host, _) => Block::Host(pageable.next().expect("one for each length")),
+            (Location::Pinned, _) => Block::Host(cuda::pin(len)?),
+            (&Location::Cuda(ordinal), _) => Block::Cuda(DeviceBlock::allocate(ordinal, len)?),
+            (Location::Backend(_), 0) => Block::Nothing,
+            (Location::Backend(card), _) => Block::Backend(card.allocate(len)?),
+        })
+    };
+    let whole = |&Slab { len, ref pieces, .. }: &Slab| {
+        Ok(Buffer::whole(block(len)?, charge.split_off(len), len, pieces.len()))
+    };
+    slabs.iter().map(whole).collect::<Result<_>>().map_err(explain)
+}

@@ -1,0 +1,8 @@
+//! Dotted paths to the nodes of a tree, and patterns for them.
+
+mod key_path;
+mod pattern;
+
+pub use key_path::KeyPath;
+pub(crate) use key_path::Segment;
+pub(crate) use pattern::{Pattern, below, index, joined, prefixes};

@@ -1,0 +1,98 @@
+//! Copying a checkpoint into another format, a piece at a time.
+
+use std::path::Path;
+
+use super::Save;
+use crate::catalog::read::{Job, Reader, Session, total_bytes};
+use crate::catalog::{Contents, Stored, TensorBytes};
+use crate::error::Result;
+use crate::load::{Listing, Load};
+use crate::memory::{Observer, Piece};
+
+/// Copies a checkpoint of any format into one that can be saved, with its ties, plain values,
+/// settings and metadata.
+///
+/// A [`Load`] renames, filters, slices and transposes, and a [`Save`] casts and shards. Keys that a
+/// [`source`](Load::source) reads are replaced by what it makes. Data passes through a few
+/// megabytes of memory, except that a tensor which is transposed or not stored in C order is held
+/// whole. As with any save, a failure leaves what was at the target, which may be the source.
+///
+/// A tensor that cannot be read, such as a complex or a sparse one, is an error unless it is
+/// [ignored](Load::ignore). Other Python objects are left out with a warning.
+///
+/// ```
+/// use paramtree::{DType, DeviceResident, Load, Save, StateDict, Tensor};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let (from, to) = (folder.path().join("model.pt"), folder.path().join("model.safetensors"));
+/// # StateDict::from_iter([("module.bias", Tensor::<f32>::zeros(vec![8])?)]).save(&from)?;
+/// paramtree::convert(Load::new(&from).strip_prefix("module."), Save::new(&to).dtype(DType::BF16))?;
+/// assert_eq!(StateDict::scan(&to)?["bias"].dtype(), DType::BF16);
+/// # Ok::<(), paramtree::Error>(())
+/// ```
+pub fn convert(from: impl Into<Load>, to: impl Into<Save>) -> Result<()> {
+    let (load, save) = (from.into(), to.into());
+    load.list(|listing| {
+        listing.expect_readable()?;
+        let mut source = Pieces {
+            session: Session::new(listing.catalog, &listing.jobs)?,
+            jobs: &listing.jobs,
+            reader: None,
+            scratch: Vec::new(),
+            observer: &load.observer,
+            done: 0,
+            total: total_bytes(&listing.jobs)?,
+        };
+        save.write(contents(&listing), &mut source)
+    })
+}
+
+fn contents<'a>(listing: &Listing<'a>) -> Contents<'a> {
+    let stored = |job: &Job<'a>| Stored {
+        key: job.key,
+        aliases: Vec::new(),
+        dtype: job.dtype,
+        shape: job.recipe.shape(),
+        role: None,
+    };
+    let mut tensors: Vec<_> = listing.jobs.iter().map(stored).collect();
+    for (key, job) in listing.keys().filter(|&(key, job)| key != listing.jobs[job].key) {
+        tensors[job].aliases.push(key);
+    }
+    let metadata = listing.catalog.metadata.iter().map(|(k, v)| (&**k, &**v)).collect();
+    let (values, settings) = (listing.values.clone(), listing.settings().collect());
+    let path = listing.catalog.path.as_deref();
+    let origin = path.and_then(|path| if path.is_dir() { Some(path) } else { path.parent() });
+    Contents { tensors, values, settings, metadata, origin }
+}
+
+struct Pieces<'a> {
+    session: Session<'a>,
+    jobs: &'a [Job<'a>],
+    /// That of the tensor that is under way.
+    reader: Option<Reader<'a>>,
+    scratch: Vec<u8>,
+    observer: &'a Observer,
+    done: u64,
+    total: u64,
+}
+
+impl TensorBytes for Pieces<'_> {
+    fn needs_files_in(&self, folder: &Path) -> bool {
+        self.session.catalog.inputs.iter().any(|input| input.is_closed_in(folder))
+    }
+
+    fn read(&mut self, pieces: &[Piece], out: &mut [u8]) -> Result<()> {
+        for &Piece { item, offset, at, len } in pieces {
+            let Job { key, recipe, dtype, .. } = self.jobs[item];
+            self.reader.take_if(|_| offset == 0);
+            let reader =
+                self.reader.get_or_insert_with(|| Reader::new(&self.session, recipe, dtype));
+            let read = reader.read(offset, &mut out[at..][..len], &mut self.scratch);
+            read.map_err(|error| error.at(key))?;
+        }
+        // A format without ties reads a tied tensor more than once.
+        self.done = self.total.min(self.done + out.len() as u64);
+        self.observer.report(self.done, self.total)
+    }
+}

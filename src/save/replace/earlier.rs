@@ -1,0 +1,79 @@
+//! Which checkpoints a save may not replace, and how it avoids one that appears as it commits.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use super::{discard, listed_shards};
+use crate::save::target::{Target, is_shard_of};
+use crate::store::sys;
+
+const RIVAL_GIVES_WAY_WITHIN: Duration = Duration::from_secs(1);
+
+/// Fails if a checkpoint is at `target` that is read-only, or that the options say to spare.
+pub fn check_replaceable(target: &Target) -> io::Result<()> {
+    let heads = [target.file(), target.index()];
+    if !target.may_replace {
+        return heads.iter().find(|path| is_taken(path)).map_or(Ok(()), |path| Err(exists(path)));
+    }
+    // Another save may be replacing the index. One that cannot be read fails the commit.
+    let listed = listed_shards(&heads[1]).ok().flatten().unwrap_or_default();
+    let shards = listed.iter().filter(|name| is_shard_of(name, &target.name));
+    let mut files = heads.into_iter().chain(shards.map(|name| target.folder.join(name)));
+    files.find(|path| is_read_only(path)).map_or(Ok(()), |path| {
+        let message = format!("{} is read-only", path.display());
+        Err(io::Error::new(io::ErrorKind::PermissionDenied, message))
+    })
+}
+
+/// A rename asks only the folder's permission, and root needs none, so we have to look.
+fn is_read_only(path: &Path) -> bool {
+    // Replacing a link leaves what it points to as it is.
+    path.symlink_metadata().is_ok_and(|found| {
+        found.is_file() && (found.permissions().readonly() || sys::denies_writing(path))
+    })
+}
+
+fn is_taken(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+pub(super) fn exists(path: &Path) -> io::Error {
+    io::Error::new(io::ErrorKind::AlreadyExists, format!("{} exists", path.display()))
+}
+
+/// Renames a file, unless its new name is taken.
+///
+/// Making a link fails on a taken name even between hosts that do not see each other's locks. Where
+/// a file system has no links, the folder's lock is the only guard.
+pub(super) fn rename_to_free_name(from: &Path, to: &Path) -> io::Result<()> {
+    match fs::hard_link(from, to) {
+        Ok(()) => {
+            discard(from);
+            Ok(())
+        }
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists || is_taken(to) => {
+            Err(exists(to))
+        }
+        Err(_) => fs::rename(from, to),
+    }
+}
+
+/// For a save that may replace nothing, and has just made the single file or the index. Takes that
+/// away again if a save on another host has made the other one.
+///
+/// If each finds the other, the single file gives way at once and the index waits for that. Readers
+/// prefer the single file, so an index that loses is never seen.
+pub(super) fn give_way_to_rival(target: &Target, sharded: bool) -> io::Result<()> {
+    let (ours, theirs) =
+        if sharded { (target.index(), target.file()) } else { (target.file(), target.index()) };
+    let deadline = Instant::now() + if sharded { RIVAL_GIVES_WAY_WITHIN } else { Duration::ZERO };
+    while is_taken(&theirs) {
+        if Instant::now() >= deadline {
+            discard(&ours);
+            return Err(exists(&theirs));
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! The bytes of one file or tensor, which many threads read at once.
+
+use std::borrow::Cow;
+use std::path::Path;
+use std::{fmt, io};
+
+use super::file::LocalFile;
+use super::{BLOCK, GAP, ReadAt};
+use crate::error::{Error, Result, bail};
+use crate::memory::{self, Piece};
+use crate::tensor::AnyTensor;
+
+/// It prints as its name.
+pub(crate) struct Input {
+    name: Cow<'static, str>,
+    len: u64,
+    data: Data,
+}
+
+enum Data {
+    File(LocalFile),
+    Reader(Box<dyn ReadAt>),
+    Tensor(AnyTensor),
+}
+
+struct InMemory<B>(B);
+
+impl<B: AsRef<[u8]> + Send + Sync> ReadAt for InMemory<B> {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.0.as_ref().len() as u64)
+    }
+
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        io::Read::read_exact(&mut self.0.as_ref().get(offset as usize..).unwrap_or_default(), out)
+    }
+}
+
+impl Input {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = LocalFile::open(path)?;
+        Ok(Self {
+            name: path.display().to_string().into(),
+            len: file.len(),
+            data: Data::File(file),
+        })
+    }
+
+    pub fn from_reader(name: &str, reader: impl ReadAt + 'static) -> Result<Self> {
+        let failed = |error| Error::from(error).context(format_args!("cannot open {name}"));
+        let len = reader.size().map_err(failed)?;
+        Ok(Self { name: name.to_owned().into(), len, data: Data::Reader(Box::new(reader)) })
+    }
+
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        let (name, len) = ("the checkpoint in memory".into(), bytes.as_ref().len() as u64);
+        Self { name, len, data: Data::Reader(Box::new(InMemory(bytes))) }
+    }
+
+    /// Reading a tensor that is not on the host calls into [`memory`].
+    pub fn from_tensor(tensor: AnyTensor) -> Self {
+        let len = tensor.buffer().map_or(0, |buffer| buffer.len() as u64);
+        Self { name: "the state dict".into(), len, data: Data::Tensor(tensor) }
+    }
+
+    pub fn tensor(&self) -> Option<&AnyTensor> {
+        if let Data::Tensor(tensor) = &self.data { Some(tensor) } else { None }
+    }
+
+    /// Gives back the descriptor of the file at `path`. Reads then fail once it has been replaced.
+    pub fn close(&mut self, path: &Path) -> Result<()> {
+        if let Data::File(file) = &mut self.data { file.close(path) } else { Ok(()) }
+    }
+
+    /// Whether this is a [closed](Self::close) file in `folder`.
+    pub fn is_closed_in(&self, folder: &Path) -> bool {
+        matches!(&self.data, Data::File(file) if file.is_closed_in(folder))
+    }
+
+    /// See [`ReadAt::request_bytes`].
+    pub fn request_bytes(&self) -> usize {
+        if let Data::Reader(reader) = &self.data {
+            reader.request_bytes().clamp(BLOCK, 64 << 20)
+        } else {
+            BLOCK
+        }
+    }
+
+    /// See [`ReadAt::gap_bytes`].
+    pub fn gap_bytes(&self) -> u64 {
+        if let Data::Reader(reader) = &self.data { reader.gap_bytes() } else { GAP }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Checks that there are at least `end` bytes. The error leaves naming the file to the caller.
+    pub fn require(&self, end: u64) -> Result<()> {
+        if end > self.len {
+            bail!(Format, "the file is truncated: it has {} bytes and needs {end}", self.len);
+        }
+        Ok(())
+    }
+
+    /// Reads `len` bytes from `offset` on, or as many as there are. The caller bounds `len`.
+    pub fn read_up_to(&self, offset: u64, len: u64) -> Result<Vec<u8>> {
+        let mut bytes = memory::zeroed_vec(len.min(self.len.saturating_sub(offset)) as usize)?;
+        self.read_at(offset.min(self.len), &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Fills `out` with the bytes from `offset` on.
+    pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        let end = offset.saturating_add(out.len() as u64);
+        match &self.data {
+            _ if end > self.len => bail!(Format, "{self} is truncated: it ends before byte {end}"),
+            Data::File(file) => file.read_at(&self.name, offset, out),
+            Data::Reader(_) if out.is_empty() => Ok(()),
+            Data::Reader(reader) => (reader.read_at(offset, out))
+                .map_err(|error| Error::from(error).context(format_args!("cannot read {self}"))),
+            Data::Tensor(tensor) => {
+                let piece = Piece { item: 0, offset: offset as usize, at: 0, len: out.len() };
+                memory::gather(&[(tensor.buffer()?, piece)], out)
+            }
+        }
+    }
+}
+
+impl fmt::Display for Input {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}

@@ -1,0 +1,55 @@
+//! Values that a checkpoint stores in another form than their field has.
+
+use serde::de::DeserializeOwned;
+
+use super::Plain;
+use crate::dtype::{DType, cast};
+use crate::error::{Error, Result};
+
+/// Deserializes `value`. A type that has no bytes, such as a JSON value, gets lists of numbers.
+pub(crate) fn read<T: DeserializeOwned>(value: &Plain) -> Result<T> {
+    T::deserialize(value)
+        .or_else(|error| T::deserialize(&without_bytes(value)).map_err(|_| Error::from(error)))
+}
+
+impl Plain {
+    /// The value of one little-endian element.
+    pub(crate) fn from_element(dtype: DType, element: &[u8]) -> Result<Self> {
+        fn widened<const N: usize>(from: DType, element: &[u8], to: DType) -> Result<[u8; N]> {
+            let mut bytes = [0; N];
+            cast(from, element, to, &mut bytes).map(|()| bytes)
+        }
+        Ok(match dtype {
+            DType::Bool => Self::Bool(element != [0]),
+            DType::F64 => Self::F64(f64::from_le_bytes(widened(dtype, element, dtype)?)),
+            DType::U64 => Self::Int(u64::from_le_bytes(widened(dtype, element, dtype)?).into()),
+            _ if dtype.is_float() => {
+                Self::F32(f32::from_le_bytes(widened(dtype, element, DType::F32)?))
+            }
+            _ => Self::Int(i64::from_le_bytes(widened(dtype, element, DType::I64)?).into()),
+        })
+    }
+
+    /// The memory that [`read`] can take to turn this value's bytes into lists.
+    pub(crate) fn reading_cost(&self) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes.len() as u64 * size_of::<Self>() as u64,
+            Self::Some(inner) => inner.reading_cost(),
+            Self::Seq(items) => items.iter().map(Self::reading_cost).sum(),
+            Self::Map(entries) => entries.iter().map(|(_, value)| value.reading_cost()).sum(),
+            _ => 0,
+        }
+    }
+}
+
+fn without_bytes(value: &Plain) -> Plain {
+    match value {
+        Plain::Bytes(bytes) => Plain::Seq(bytes.iter().map(|&n| Plain::Int(n.into())).collect()),
+        Plain::Some(inner) => Plain::Some(without_bytes(inner).into()),
+        Plain::Seq(items) => Plain::Seq(items.iter().map(without_bytes).collect()),
+        Plain::Map(entries) => {
+            Plain::Map(entries.iter().map(|(k, v)| (k.clone(), without_bytes(v))).collect())
+        }
+        other => other.clone(),
+    }
+}
