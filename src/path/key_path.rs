@@ -50,10 +50,10 @@ impl KeyPath {
         self.len = len;
     }
 
-    /// Adds a dot if asked to, and the first `len` of `bytes`. It copies them all, with no branch,
-    /// which takes a few instructions where their number is known at compile time.
+    /// Adds a dot if asked to, and `bytes`. It has no branch on the dot, and takes a few
+    /// instructions for a name that is known at compile time.
     #[inline(always)]
-    fn append(&mut self, dot: bool, bytes: &[u8], len: usize) {
+    fn append(&mut self, dot: bool, bytes: &[u8]) {
         let (start, dot) = (self.len, usize::from(dot));
         let end = start + 1 + bytes.len();
         let spare = match self.bytes.get_mut(start..end) {
@@ -62,7 +62,7 @@ impl KeyPath {
         };
         spare[0] = b'.';
         spare[dot..][..bytes.len()].copy_from_slice(bytes);
-        self.len = start + dot + len;
+        self.len = start + dot + bytes.len();
     }
 
     #[cold]
@@ -79,28 +79,15 @@ pub(crate) trait Segment {
 impl Segment for &str {
     #[inline(always)]
     fn write(self, path: &mut KeyPath, dot: bool) {
-        path.append(dot, self.as_bytes(), self.len());
+        path.append(dot, self.as_bytes());
     }
 }
 
-/// By hand, because the formatting machinery would be most of a walk's time.
+/// Not through `Display`, whose machinery would be most of a walk's time.
 impl Segment for usize {
     #[inline(always)]
     fn write(self, path: &mut KeyPath, dot: bool) {
-        if self >= 100_000_000 {
-            return Segment::write(&self as &dyn fmt::Display, path, dot);
-        }
-        // Halve the number three times in the lanes of one word, until each byte holds a digit.
-        // The multiplications and shifts divide each lane by 100, and then by 10.
-        let fours = (self as u64 / 10_000) | (self as u64 % 10_000) << 32;
-        let high = ((fours * 10_486) >> 20) & 0x0000_007f_0000_007f;
-        let twos = high | (fours - 100 * high) << 16;
-        let high = ((twos * 103) >> 10) & 0x000f_000f_000f_000f;
-        let digits = high | (twos - 10 * high) << 8;
-
-        let zeros = (digits | 1 << 56).trailing_zeros() / 8;
-        let text = (digits | u64::from_le_bytes(*b"00000000")) >> (8 * zeros);
-        path.append(dot, &text.to_le_bytes(), 8 - zeros as usize);
+        itoa::Buffer::new().format(self).write(path, dot);
     }
 }
 
@@ -168,19 +155,6 @@ impl fmt::Debug for KeyPath {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn an_index_is_written_as_it_prints() {
-        let edges = (4..=usize::MAX.ilog10()).flat_map(|n| [10_usize.pow(n) - 1, 10_usize.pow(n)]);
-        // Each half of an eight-digit number takes every value.
-        let halves = (0..10_000).flat_map(|n| [n, n * 10_000 + (9_999 - n)]);
-        for index in halves.chain(edges).chain([usize::MAX]) {
-            let mut path = KeyPath::default();
-            path.push(index);
-            path.push(index);
-            assert_eq!(path.as_str(), format!("{index}.{index}"));
-        }
-    }
 
     #[test]
     fn a_path_grows_past_its_inline_room_at_any_length() {

@@ -37,8 +37,8 @@ type Axes = SmallVec<[Axis; 4]>;
 pub(super) enum Strided {
     /// Its elements in C order.
     Gathered(Vec<u8>),
-    /// Its elements as they are stored, from `start` on. This is for a blob
-    /// that is held anyway, and for a view that repeats elements and would take more room gathered.
+    /// Its elements as they are stored, from `start` on. This is for a blob that is held anyway,
+    /// and for a view that repeats elements and would take more room gathered.
     Stored { bytes: Arc<Vec<u8>>, start: usize, axes: Axes, width: Width },
 }
 
