@@ -11,8 +11,7 @@ use super::walk::Scope;
 use crate::error::{Result, bail};
 use crate::memory::backend::{DeviceMemory, MemoryRef};
 use crate::memory::cuda::CudaMut;
-use crate::tensor::Role;
-use crate::tensor::{AnyTensor, Element, Gradient};
+use crate::tensor::{AnyTensor, Element, Gradient, Role};
 
 /// Tells one leaf from another between two walks of a tree that has not changed: its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use super::Flow;
 use super::gate::Gate;
 use crate::error::{Error, Result, err};
-use crate::path::KeyPath;
-use crate::path::Segment;
+use crate::path::{KeyPath, Segment};
 
 /// What the fields and types above a node say of it.
 #[derive(Clone, Copy, Debug, Default)]

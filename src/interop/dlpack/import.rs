@@ -7,10 +7,10 @@ use ndarray::{ArrayViewD, ArrayViewMutD, Axis, IxDyn, ShapeBuilder};
 
 use super::{DlPack, codes, malformed};
 use crate::device::Device;
-use crate::dtype::{DType, Shape};
+use crate::dtype::{DType, Shape, are_bools, byte_len};
 use crate::error::Result;
 use crate::memory::{self, Buffer, Observer, Request};
-use crate::tensor::{self, AnyTensor};
+use crate::tensor::AnyTensor;
 
 pub(super) fn tensor(pack: DlPack) -> Result<AnyTensor> {
     let writable = !pack.is_read_only();
@@ -18,7 +18,7 @@ pub(super) fn tensor(pack: DlPack) -> Result<AnyTensor> {
     let (dtype, device) = (codes::to_dtype(theirs.dtype())?, codes::to_device(theirs.device())?);
     let shape = theirs.shape().iter().map(|&axis| usize::try_from(axis).map_err(malformed));
     let shape = shape.collect::<Result<Shape>>()?;
-    let len = tensor::byte_len(dtype, &shape)?;
+    let len = byte_len(dtype, &shape)?;
     let finish = |buffer| AnyTensor::from_buffer(dtype, &shape, device, buffer);
     if len == 0 {
         return allocate(device, 0).map(finish);
@@ -32,7 +32,7 @@ pub(super) fn tensor(pack: DlPack) -> Result<AnyTensor> {
         let shared = unsafe { Buffer::borrow(device, bytes, writable, managed, &stream.0) }?;
         match shared.host() {
             // They are mended in a copy, since they are not ours to change.
-            Some(bytes) if dtype == DType::Bool && !tensor::are_bools(bytes) => {
+            Some(bytes) if dtype == DType::Bool && !are_bools(bytes) => {
                 return AnyTensor::from_bytes(dtype, &shape, bytes);
             }
             _ => shared,

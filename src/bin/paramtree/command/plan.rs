@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use paramtree::{AnyTensor, ByteSize, DType, Device, Error, ErrorKind, Location};
-use paramtree::{Placement, Planner, Result, StateDict};
+use paramtree::{
+    AnyTensor, ByteSize, DType, Device, Error, ErrorKind, Location, Placement, Planner, Result,
+    StateDict,
+};
 
 use crate::contents::outline::{self, Node};
 use crate::contents::{Contents, Selection};
