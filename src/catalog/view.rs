@@ -59,11 +59,6 @@ impl View {
         covered.is_none()
     }
 
-    /// The most bytes of the blob that it can cover, whether it skips elements or repeats them.
-    pub fn stored_bytes(&self) -> u64 {
-        self.span().min(byte_len(self.dtype, &self.shape).unwrap_or(0) as u64)
-    }
-
     /// Where in the blob the last element ends, given the tensor's length in `bytes`.
     pub fn end(&self, bytes: usize) -> u64 {
         let span = match &self.strides {

@@ -56,6 +56,15 @@ fn ten_times_the_tensors_take_about_ten_times_the_work() {
     }
 }
 
+/// The checksum of `data` and then `zeros` zeros, a whole number of MiB.
+fn crc_with_zeros(data: &[u8], zeros: u64) -> u32 {
+    let (mut whole, mut mib) = (crc32fast::Hasher::new(), crc32fast::Hasher::new());
+    whole.update(data);
+    mib.update(&vec![0; 1 << 20]);
+    (0..zeros >> 20).for_each(|_| whole.combine(&mib));
+    whole.finalize()
+}
+
 /// An archive with zip64's records, whose first member ends in a hole.
 fn write_zip64(path: &Path, members: &[(&str, &[u8])]) {
     let (mut file, mut directory) = (File::create(path).unwrap(), Vec::new());
@@ -65,7 +74,7 @@ fn write_zip64(path: &Path, members: &[(&str, &[u8])]) {
         // Every size and offset is left to the extra field.
         let fields = [
             [45, 0, 0, 0, 0].map(u16::to_le_bytes).as_flattened(),
-            [crc32fast::hash(data), u32::MAX, u32::MAX].map(u32::to_le_bytes).as_flattened(),
+            [crc_with_zeros(data, hole), u32::MAX, u32::MAX].map(u32::to_le_bytes).as_flattened(),
             [name.len() as u16, 28].map(u16::to_le_bytes).as_flattened(),
         ]
         .concat();

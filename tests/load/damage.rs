@@ -65,15 +65,17 @@ fn one_flipped_bit_in_a_stored_member_is_found() -> Result<()> {
 }
 
 #[test]
-fn thin_slices_are_verified_once_they_add_up_to_a_quarter() -> Result<()> {
+fn a_thin_slice_is_verified() -> Result<()> {
     let stored = StateDict::from_iter([("w", Tensor::from(counting(5, &[16, 100_000])))]);
-    let mut bytes = std::fs::read(File::of(&stored, "pt"))?;
-    let middle = bytes.len() / 2;
-    bytes[middle] ^= 1;
-    let checkpoint = Checkpoint::from_bytes(bytes)?;
-    let row = |n: usize| checkpoint.read(Source::key("w").slice(0, n..=n));
-    assert!((0..3).all(|n| row(n).is_ok()));
-    assert_says(&failure(ErrorKind::Format, row(3)), &["`w`", "checksum"]);
+    for format in ["pt", "npz"] {
+        let mut bytes = std::fs::read(File::of(&stored, format))?;
+        let middle = bytes.len() / 2;
+        bytes[middle] ^= 1;
+        for n in 0..16 {
+            let row = Checkpoint::from_bytes(bytes.clone())?.read(Source::key("w").slice(0, n..=n));
+            assert_says(&failure(ErrorKind::Format, row), &["`w`", "checksum"]);
+        }
+    }
     Ok(())
 }
 

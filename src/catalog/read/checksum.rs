@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
 
 use crc32fast::Hasher;
 
 use super::BLOCK;
-use crate::catalog::{Blob, Catalog, View};
+use crate::catalog::{Blob, Catalog};
 use crate::error::{Result, bail};
 use crate::memory::{grow_to, lock};
 use crate::store::Input;
@@ -16,61 +16,20 @@ use crate::store::Input;
 /// array's header.
 const NEARLY_READ: u64 = 64 << 10;
 
-/// To verify a slice, the rest of its blob must be read too, which would undo the gain of a thin
-/// one. So it is done for a blob of up to this length, and for a longer one once reads have taken
-/// one part in [`SHARE`] of it.
-const ALWAYS_VERIFIED: u64 = 1 << 20;
-const SHARE: u64 = 4;
-
 /// Reading a shorter part again is faster than combining its checksum with the others.
 const SHORTEST_PART: usize = 4 << 10;
 
 /// Which blobs of an open checkpoint are known to be sound, so that none is read twice for that.
-#[derive(Debug, Default)]
-pub(crate) struct Verified {
-    states: Mutex<HashMap<usize, State>>,
-    /// The blobs of which some stored tensor is only a part.
-    partly_viewed: OnceLock<HashSet<usize>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum State {
-    /// How many of its bytes all reads have taken.
-    Read(u64),
-    Sound,
-}
+#[derive(Default)]
+pub(crate) struct Verified(Mutex<HashSet<usize>>);
 
 impl Verified {
     pub(super) fn contains(&self, blob: usize) -> bool {
-        self.count(blob, 0) == State::Sound
+        lock(&self.0).contains(&blob)
     }
 
     pub(super) fn insert(&self, blob: usize) {
-        lock(&self.states).insert(blob, State::Sound);
-    }
-
-    /// Whether to read the rest of a blob, to verify the part that was read. A tensor that the file
-    /// stores as a view is no slice of the user's, and is always verified.
-    fn is_due(&self, catalog: &Catalog, blob: usize) -> bool {
-        let State::Read(sum) = self.count(blob, 0) else { return false };
-        let partly_viewed = || {
-            let views = catalog.entries.iter().map(|entry| &entry.view);
-            let is_part = |it: &&View| it.stored_bytes() + NEARLY_READ < catalog.blobs[it.blob].len;
-            views.filter(is_part).map(|view| view.blob).collect()
-        };
-        catalog.blobs[blob].len
-            <= ALWAYS_VERIFIED.max(sum.saturating_mul(SHARE).saturating_add(NEARLY_READ))
-            || self.partly_viewed.get_or_init(partly_viewed).contains(&blob)
-    }
-
-    /// Adds `bytes` to what has been read of a blob.
-    fn count(&self, blob: usize, bytes: u64) -> State {
-        let mut states = lock(&self.states);
-        let state = states.entry(blob).or_insert(State::Read(0));
-        if let State::Read(sum) = state {
-            *sum = sum.saturating_add(bytes);
-        }
-        *state
+        lock(&self.0).insert(blob);
     }
 }
 
@@ -92,7 +51,7 @@ impl Checksums {
             return Ok(());
         } else if len == blob.len {
             return compare(&catalog.inputs[blob.input], blob, crc32fast::hash(bytes));
-        } else if catalog.verified.count(index, len) == State::Sound {
+        } else if catalog.verified.contains(index) {
             return Ok(());
         }
         let completes = len + NEARLY_READ >= blob.len;
@@ -125,14 +84,10 @@ impl Checksums {
         lock(&self.0).is_empty()
     }
 
-    /// Verifies a blob of which only a part was read, unless that is a thin slice.
+    /// Verifies a blob of which only a part was read, by reading the rest.
     pub fn verify_rest(&self, catalog: &Catalog, index: usize) -> Result<()> {
         let Some(tally) = lock(&self.0).remove(&index) else { return Ok(()) };
-        if catalog.verified.is_due(catalog, index) {
-            verify(catalog, index, tally.parts)
-        } else {
-            Ok(())
-        }
+        if catalog.verified.contains(index) { Ok(()) } else { verify(catalog, index, tally.parts) }
     }
 }
 
