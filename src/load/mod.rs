@@ -29,7 +29,7 @@ use plan::Plan;
 pub use report::LoadReport;
 pub use source::Source;
 
-use crate::catalog::read::{check_filled, read_all};
+use crate::catalog::read::{check_all, read_all};
 use crate::error::Result;
 use crate::memory;
 use crate::tree::{self, DeviceResident, Inventory, Patch};
@@ -56,7 +56,7 @@ impl Load {
                 Plan::new(self, &catalog, &offers, mismatch, tree, inventory)?;
             ties::compare(&catalog, &must_agree)?;
             if self.in_place {
-                check_filled(&catalog, &jobs)?;
+                check_all(&catalog, &jobs)?;
                 emptied.apply(tree)?;
             }
             let mut patch = Patch::new(slots, read_all(&catalog, &jobs, &self.observer)?);

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 
-use paramtree::{Device, DeviceResident, ErrorKind, Load, Result, Tensor};
+use paramtree::{Checkpoint, Device, DeviceResident, ErrorKind, Load, Result, Tensor};
 
 use crate::common::*;
 
@@ -70,5 +70,14 @@ fn loading_through_a_shared_reference_changes_nothing() -> Result<()> {
     let mut model = (Linear::lazy(2, 3), Arc::new(Linear::lazy(2, 3)));
     assert_says(&failure(ErrorKind::InvalidTree, model.load(linears(["0.", "1."]))), &["`1`"]);
     assert!(model.0.weight.is_lazy());
+    Ok(())
+}
+
+#[test]
+fn a_load_in_place_past_the_limit_changes_nothing() -> Result<()> {
+    let (mut model, _, file) = model_on("cpu")?;
+    let (load, before) = (Load::new(Checkpoint::open_with_limit(&file, 1000)?), contents(&model));
+    failure(ErrorKind::Limit, model.load(load.in_place()));
+    assert!(contents(&model) == before);
     Ok(())
 }

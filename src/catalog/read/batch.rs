@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Mutex;
 
-use super::{Reader, Recipe, Session, tensors};
+use super::{Reader, Recipe, Session, expansion, tensors};
 use crate::catalog::{Catalog, View};
 use crate::device::Device;
 use crate::dtype::{DType, byte_len};
@@ -43,6 +43,14 @@ pub(crate) fn read_all(
     match catalog.holds_tensors() {
         true => tensors::read(catalog, jobs, observer),
         false => read_stored(catalog, jobs, observer),
+    }
+}
+
+/// Fails where [`read_all`] would before it reads anything.
+pub(crate) fn check_all(catalog: &Catalog, jobs: &[Job<'_>]) -> Result<()> {
+    match catalog.holds_tensors() {
+        true => tensors::check_filled(catalog, jobs),
+        false => expansion::check(catalog, jobs),
     }
 }
 

@@ -13,11 +13,11 @@ mod recipe;
 mod strided;
 mod tensors;
 
-pub(crate) use batch::{Job, read_all, read_scalars, total_bytes};
+pub(crate) use batch::{Job, check_all, read_all, read_scalars, total_bytes};
 pub(crate) use checksum::Verified;
 pub(crate) use held::Held;
 pub(crate) use reader::{Reader, Session};
 pub(crate) use recipe::Recipe;
-pub(crate) use tensors::check_filled;
+use tensors::check_filled;
 
 use crate::store::BLOCK;

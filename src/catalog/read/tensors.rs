@@ -35,7 +35,7 @@ impl Catalog {
 }
 
 /// Fails if a job needs a tensor that has no data.
-pub(crate) fn check_filled(catalog: &Catalog, jobs: &[Job<'_>]) -> Result<()> {
+pub(super) fn check_filled(catalog: &Catalog, jobs: &[Job<'_>]) -> Result<()> {
     for job in jobs.iter().take_while(|_| catalog.holds_tensors()) {
         for tensor in job.recipe.views().filter_map(|view| catalog.tensor(view)) {
             tensor.buffer().map_err(|error| error.at(job.key).context(catalog))?;
