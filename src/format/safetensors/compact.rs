@@ -115,6 +115,7 @@ impl<'a> Scanner<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::catalog::Catalog;
 
     const TEXT: &str = concat!(
         r#"{"a":{"dtype":"F32","shape":[2,10],"data_offsets":[0,80]},"__metadata__":{"k":"\n"},"#,
@@ -126,7 +127,12 @@ mod tests {
     fn both(text: &[u8], window: u64) -> [Option<String>; 2] {
         let (input, all) = (Input::from_bytes(text.to_vec()), 0..text.len() as u64);
         let short = parse_in_windows(&input, all.clone(), window).unwrap();
-        [short, super::super::parse(&input, all).ok()].map(|header| Some(format!("{:?}", header?)))
+        // A catalog prints only its name and its length.
+        let describe = |header: Header| {
+            let Catalog { entries, metadata, skipped, .. } = &header.catalog;
+            format!("{header:?} {entries:?} {metadata:?} {skipped:?}")
+        };
+        [short, super::super::parse(&input, all).ok()].map(|header| header.map(describe))
     }
 
     #[test]
