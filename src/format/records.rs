@@ -6,6 +6,7 @@ use std::mem;
 use super::Budget;
 use crate::catalog::Catalog;
 use crate::error::{Quoted, Result, bail};
+use crate::path::parent_and_name;
 use crate::value::Plain;
 
 /// The name of the record that holds [`VERSION`].
@@ -30,11 +31,11 @@ pub(super) fn link_aliases(catalog: &mut Catalog) {
     }
     let stored: HashMap<&str, usize> = entries.iter().map(|e| e.key.as_str()).zip(0..).collect();
     let is_ours = metadata.contains_key(VERSION_NAME);
-    let endings: HashSet<_> = stored.keys().map(|key| last_segment(key)).collect();
+    let endings: HashSet<_> = stored.keys().map(|key| parent_and_name(key).1).collect();
     let parents: HashSet<_> = stored.keys().filter_map(|key| parent(key)).collect();
     let looks_like_a_key = |name: &str| {
-        endings.contains(last_segment(name))
-            || ["weight", "bias"].contains(&last_segment(name))
+        endings.contains(parent_and_name(name).1)
+            || ["weight", "bias"].contains(&parent_and_name(name).1)
             || parent(name).is_some_and(|parent| parents.contains(parent))
     };
     let is_listed = |name: &String, text| match is_ours {
@@ -49,10 +50,6 @@ pub(super) fn link_aliases(catalog: &mut Catalog) {
         catalog.metadata.remove(&alias);
         catalog.push_alias(alias, entry);
     }
-}
-
-fn last_segment(key: &str) -> &str {
-    key.rsplit_once('.').map_or(key, |(_, last)| last)
 }
 
 fn parent(key: &str) -> Option<&str> {

@@ -5,4 +5,4 @@ mod pattern;
 
 pub use key_path::KeyPath;
 pub(crate) use key_path::Segment;
-pub(crate) use pattern::{Pattern, below, index, joined, prefixes};
+pub(crate) use pattern::{Pattern, below, index, joined, parent_and_name, prefixes};

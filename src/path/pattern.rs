@@ -168,6 +168,11 @@ pub(crate) fn prefixes(path: &str) -> impl DoubleEndedIterator<Item = &str> {
     [""].into_iter().chain(inner).chain((!path.is_empty()).then_some(path))
 }
 
+/// `h.0` and `bias` for `h.0.bias`. A key without a dot has the root for its parent.
+pub(crate) fn parent_and_name(key: &str) -> (&str, &str) {
+    key.rsplit_once('.').unwrap_or(("", key))
+}
+
 /// The reverse of [`below`].
 pub(crate) fn joined<'a>(path: &str, rest: &'a str) -> Cow<'a, str> {
     match (path, rest) {

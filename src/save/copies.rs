@@ -4,8 +4,6 @@
 //! `config.json` asks for. Where that says `"tie_word_embeddings": false`, it would leave an alias
 //! at random values.
 
-use std::path::Path;
-
 use crate::catalog::{Contents, Stored, TensorBytes};
 use crate::error::Result;
 use crate::memory::Piece;
@@ -32,10 +30,6 @@ impl<'a> Copies<'a> {
 impl TensorBytes for Copies<'_> {
     fn host(&self, tensor: usize) -> Option<&[u8]> {
         self.inner.host(self.originals[tensor])
-    }
-
-    fn needs_files_in(&self, folder: &Path) -> bool {
-        self.inner.needs_files_in(folder)
     }
 
     fn read(&mut self, pieces: &[Piece], out: &mut [u8]) -> Result<()> {

@@ -9,7 +9,7 @@ use crate::catalog::Stored;
 use crate::dtype::DType;
 use crate::error::{Quoted, Result, bail};
 use crate::format::Format;
-use crate::path::Pattern;
+use crate::path::{Pattern, parent_and_name};
 use crate::tensor::{Role, is_optimizer_state_or_scale};
 
 /// What the user asked for.
@@ -114,7 +114,7 @@ impl<'a> Roles<'a> {
         Self {
             declared: tensors.iter().any(|tensor| tensor.role == Some(Role::Parameter)),
             possible_moments: moments.map(|(key, tensor)| (key, tensor.shape)).collect(),
-            quantised_layers: quantised.map(|(key, _)| layer_and_name(key).0).collect(),
+            quantised_layers: quantised.map(|(key, _)| parent_and_name(key).0).collect(),
         }
     }
 
@@ -137,13 +137,9 @@ impl<'a> Roles<'a> {
 
     /// A vector called `scale` is a norm's weight, unless it lies beside a quantised tensor.
     fn scales_a_sibling(&self, key: &str) -> bool {
-        let (layer, name) = layer_and_name(key);
+        let (layer, name) = parent_and_name(key);
         name == "scale" && self.quantised_layers.contains(layer)
     }
-}
-
-fn layer_and_name(key: &str) -> (&str, &str) {
-    key.rsplit_once('.').unwrap_or(("", key))
 }
 
 /// Where the other moment would be if `key` were one: `state.v.w` for `state.m.w`, `w_v` for `w_m`.

@@ -84,8 +84,7 @@ pub(super) fn read_stored(
         let blob = &catalog.blobs[view.blob];
         (blob.input, blob.start.saturating_add(view.offset))
     };
-    let mut order = Vec::with_capacity(jobs.len());
-    order.extend(0..jobs.len());
+    let mut order: Vec<_> = (0..jobs.len()).collect();
     if !order.is_sorted_by_key(position) {
         order.sort_by_cached_key(position);
     }

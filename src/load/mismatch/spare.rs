@@ -4,6 +4,7 @@
 //! and gives wrong answers. So a key counts as needed unless its name is known to be spare.
 
 use super::Key;
+use crate::path::parent_and_name;
 
 /// Constants that a model can compute, and counters that it never reads.
 const SPARE_NAMES: [&str; 10] = [
@@ -35,7 +36,7 @@ const SPARE_PARTS: [&str; 10] = [
 
 /// Whether results are the same without `key`. `has_part` tells whether the model has a path.
 pub(super) fn is_spare(key: &Key, has_part: impl Fn(&str) -> bool) -> bool {
-    let (parent, name) = key.name.rsplit_once('.').unwrap_or(("", &key.name));
+    let (parent, name) = parent_and_name(&key.name);
     let in_attention = parent.ends_with("attn") || parent.ends_with("attention");
     // GPT-2 calls its causal mask `bias`.
     let is_square = key.shape.as_ref().is_some_and(|shape| shape.len() == 4);
@@ -53,7 +54,7 @@ pub(super) fn is_spare(key: &Key, has_part: impl Fn(&str) -> bool) -> bool {
 
 /// What a needed key is for, if its name tells.
 pub(super) fn purpose(key: &str) -> Option<&'static str> {
-    let name = key.rsplit('.').next().unwrap_or(key);
+    let (_, name) = parent_and_name(key);
     let is_any = |names: &[&str]| names.contains(&name);
     if is_any(&["weight_g", "weight_v", "weight_orig", "weight_u", "weight_mask"])
         || key.contains("parametrizations.")

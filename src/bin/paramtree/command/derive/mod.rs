@@ -1,8 +1,9 @@
 //! `paramtree derive`.
 //!
-//! [`ties`] takes the aliases out, [`types`] finds a type for the tree of the other keys, [`structs`] lists and names the distinct structs in
-//! it, and [`setup`] works out the constructor. A key reaches the code in only two ways: through
-//! [`names`], as ASCII letters, digits and `_`, or as an escaped string literal.
+//! [`ties`] takes the aliases out, [`types`] finds a type for the tree of the other keys, [`structs`]
+//! lists and names the distinct structs in it, and [`setup`] works out the constructor. A key
+//! reaches the code in only two ways: through [`names`], as ASCII letters, digits and `_`, or as an
+//! escaped string literal.
 
 mod names;
 mod print;
