@@ -195,15 +195,24 @@ pub(crate) struct Quoted<'a>(pub &'a str);
 impl fmt::Display for Quoted<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const LONGEST: usize = 200;
-        f.write_str("`")?;
-        for (n, c) in self.0.chars().enumerate() {
-            match c {
-                _ if n == LONGEST => return f.write_str("…`"),
-                '"' | '\'' | '\\' => write!(f, "{c}")?,
-                _ => write!(f, "{}", c.escape_debug())?,
-            }
-        }
-        f.write_str("`")
+        let cut = self.0.char_indices().nth(LONGEST);
+        let (shown, rest) = cut.map_or((self.0, ""), |(end, _)| (&self.0[..end], "…"));
+        write!(f, "`{}{rest}`", escaped(shown))
+    }
+}
+
+/// `text` with nothing that a terminal would act on.
+pub(crate) fn escaped(text: &str) -> String {
+    let escape = |c: char| c.escape_debug().skip(usize::from(matches!(c, '"' | '\'' | '\\')));
+    text.chars().flat_map(escape).collect()
+}
+
+/// The first `most` of some names in backticks, and how many more there are.
+pub(crate) fn first_few(mut names: impl Iterator<Item = impl AsRef<str>>, most: usize) -> String {
+    let few: Vec<_> = names.by_ref().take(most).map(|it| Quoted(it.as_ref()).to_string()).collect();
+    match names.count() {
+        0 => few.join(", "),
+        more => format!("{} and {more} more", few.join(", ")),
     }
 }
 

@@ -13,6 +13,8 @@ mod dtype;
 
 mod memory;
 
+mod engine;
+
 mod path;
 
 mod value;
@@ -51,13 +53,12 @@ pub use device::{
     AmbientGuard, ArrayFamily, Device, DeviceSpec, DeviceType, GpuIndex, OptionalDeviceSpec, Vendor,
 };
 
+pub use engine::Progress;
 pub use memory::cuda::{CudaMut, CudaRef};
-pub use memory::{
-    DeviceInfo, Progress, Tuning, backend, get_device, get_optional_device, list_devices,
-};
+pub use memory::{DeviceInfo, Tuning, backend, get_device, get_optional_device, list_devices};
 
 pub use dtype::DType;
-pub use path::KeyPath;
+pub use path::{KeyPath, layers};
 pub use tensor::{AnyTensor, Element, Param, Role, Tensor};
 pub use value::Plain;
 

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use super::repeated_key;
 use crate::dtype::{DType, byte_len};
+use crate::engine::Piece;
 use crate::error::{Quoted, Result, bail, err};
 use crate::limits;
-use crate::memory::Piece;
 use crate::tensor::Role;
 use crate::value::Plain;
 
@@ -81,12 +81,28 @@ impl Contents<'_> {
 }
 
 impl<'a> Stored<'a> {
+    /// Groups keys by their tensors, which are numbered in the order of their first keys.
+    pub(crate) fn list(
+        keys: impl Iterator<Item = (&'a str, usize)>,
+        describe: impl Fn(usize) -> (DType, &'a [usize], Option<Role>),
+    ) -> Vec<Self> {
+        let mut tensors = Vec::<Self>::new();
+        for (key, tensor) in keys {
+            let (dtype, shape, role) = describe(tensor);
+            match tensors.get_mut(tensor) {
+                Some(known) => known.aliases.push(key),
+                None => tensors.push(Self { key, aliases: Vec::new(), dtype, shape, role }),
+            }
+        }
+        tensors
+    }
+
     pub(crate) fn keys(&self) -> impl Iterator<Item = &'a str> {
         std::iter::once(self.key).chain(self.aliases.iter().copied())
     }
 
     /// [`Contents::check`] has ruled out overflow.
     pub(crate) fn byte_len(&self) -> usize {
-        self.shape.iter().product::<usize>() * self.dtype.size()
+        self.dtype.block().bytes_of(self.shape.iter().product())
     }
 }

@@ -2,16 +2,18 @@
 
 mod contents;
 pub(crate) mod read;
+mod recipe;
 mod view;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use foldhash::{HashMap, HashSet, HashSetExt};
 
 pub(crate) use self::contents::{Contents, Stored, TensorBytes};
-use self::read::{Held, Verified};
+use self::read::{Held, Recipe, Verified};
 pub(crate) use self::view::View;
 use crate::dtype::byte_len;
 use crate::error::{Bytes, Quoted, Result, bail};
@@ -45,6 +47,8 @@ pub(crate) struct Catalog {
     /// What earlier reads leave for later ones.
     pub verified: Verified,
     pub held: Held,
+    /// The entries in the order of their keys, from the first look-up on.
+    pub sorted: OnceLock<Vec<usize>>,
 }
 
 /// Something that was passed over, because it cannot be read.
@@ -62,19 +66,26 @@ pub(crate) struct Skipped {
 pub(crate) struct Blob {
     pub input: usize,
     pub start: u64,
-    /// Its length once inflated.
+    /// Its length once decoded.
     pub len: u64,
-    /// Its length in the file, if it is a raw deflate stream.
-    pub deflated: Option<u64>,
+    pub codec: Codec,
     /// The CRC-32 of all `len` bytes, if a read is to verify it.
     pub crc: Option<u32>,
+}
+
+/// How a blob's bytes are stored. All but plain ones must be read from front to back.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Codec {
+    Plain,
+    /// A raw deflate stream of this length.
+    Deflate(u64),
 }
 
 /// One key's tensor.
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub key: String,
-    pub view: View,
+    pub recipe: Recipe,
     /// The first entry of this tensor. Keys that have the same number here are tied.
     pub tensor: usize,
 }
@@ -84,7 +95,7 @@ impl Catalog {
     #[inline]
     pub fn push(&mut self, key: String, view: View) {
         let tensor = self.entries.len();
-        self.entries.push(Entry { key, view, tensor });
+        self.entries.push(Entry { key, recipe: Recipe::View(view), tensor });
     }
 
     /// Lists `key` as another name for the tensor of entry `other`.
@@ -92,9 +103,10 @@ impl Catalog {
         self.entries.push(Entry { key, ..self.entries[other].clone() });
     }
 
-    /// The first entry of each tensor.
-    pub fn tensors(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().enumerate().filter(|(n, entry)| entry.tensor == *n).map(|(_, it)| it)
+    /// The views of each tensor, with its first key.
+    pub fn views(&self) -> impl Iterator<Item = (&str, &View)> {
+        let firsts = self.entries.iter().enumerate().filter(|(n, entry)| entry.tensor == *n);
+        firsts.flat_map(|(_, entry)| entry.recipe.views().map(|view| (&*entry.key, view)))
     }
 
     /// The metadata whose value is a key. It is not listed as a tie, but a model that has a leaf of
@@ -142,7 +154,7 @@ impl Catalog {
 
     fn check_views(&self) -> Result<()> {
         let mut total = 0_u64;
-        for Entry { key, view, .. } in self.tensors() {
+        for (key, view) in self.views() {
             let bytes = byte_len(view.dtype, &view.shape).map_err(|error| error.at(key))?;
             let (end, len) = (view.end(bytes), self.blobs[view.blob].len);
             if end > len {
@@ -181,12 +193,19 @@ impl Skipped {
 impl Blob {
     /// Bytes that lie as they are in a catalog's first input.
     pub fn stored(start: u64, len: u64) -> Self {
-        Self { input: 0, start, len, deflated: None, crc: None }
+        Self { input: 0, start, len, codec: Codec::Plain, crc: None }
     }
 
     /// Where it ends in its input.
     pub fn end(&self) -> u64 {
-        self.start.saturating_add(self.deflated.unwrap_or(self.len))
+        self.start.saturating_add(match self.codec {
+            Codec::Plain => self.len,
+            Codec::Deflate(len) => len,
+        })
+    }
+
+    pub fn is_plain(&self) -> bool {
+        self.codec == Codec::Plain
     }
 }
 

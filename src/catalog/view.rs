@@ -65,7 +65,7 @@ impl View {
             Some(strides) if bytes > 0 => (self.shape.iter().zip(&**strides))
                 .map(|(&len, &stride)| (len as u64 - 1).saturating_mul(stride as u64))
                 .fold(1, u64::saturating_add)
-                .saturating_mul(self.dtype.size() as u64),
+                .saturating_mul(self.dtype.block().bytes as u64),
             _ => bytes as u64,
         };
         self.offset.saturating_add(span)

@@ -1,5 +1,6 @@
 //! Element types as run-time values, shapes, and casts.
 
+mod block;
 mod cast;
 mod shape;
 
@@ -8,8 +9,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+pub(crate) use self::block::{Block, Width};
 pub(crate) use self::cast::{can_cast, cast, cast_bits};
-pub(crate) use self::shape::{Shape, byte_len};
+pub(crate) use self::shape::{Shape, byte_len, closed};
 use crate::error::{Error, Quoted, Result, err};
 
 /// The type of a tensor's elements.
@@ -66,26 +68,28 @@ impl DType {
 
     /// Bytes in one element.
     pub const fn size(self) -> usize {
-        self.width() as usize
+        self.block().bytes
     }
 
-    pub(crate) const fn width(self) -> Width {
+    /// The unit in which elements are stored. All arithmetic on lengths goes through it.
+    #[inline]
+    pub(crate) const fn block(self) -> Block {
         self.row().1
     }
 
     /// Turns big-endian elements into little-endian ones.
-    pub(crate) fn swap_bytes(self, elements: &mut [u8]) {
+    pub(crate) fn swap_bytes(self, elements: &mut [u8]) -> Result<()> {
         fn swap<const N: usize>(bytes: &mut [u8]) {
             bytes.as_chunks_mut::<N>().0.iter_mut().for_each(|number| number.reverse());
         }
         // In these classes an element is one number. A complex one would be two, swapped apart.
-        let (Class::Float | Class::Integer | Class::Bool, width, _) = self.row();
-        match width {
+        let (Class::Float | Class::Integer | Class::Bool, block, _) = self.row();
+        block.width().map(|width| match width {
             Width::One => {}
             Width::Two => swap::<2>(elements),
             Width::Four => swap::<4>(elements),
             Width::Eight => swap::<8>(elements),
-        }
+        })
     }
 
     /// Whether this is a floating-point type.
@@ -107,26 +111,28 @@ impl DType {
         self.row().2
     }
 
-    /// Its class, the bytes in one element, and its names: ours, PyTorch's, and any others.
-    const fn row(self) -> (Class, Width, &'static [&'static str]) {
+    /// Its class, its block, and its names: ours, PyTorch's, and any others.
+    const fn row(self) -> (Class, Block, &'static [&'static str]) {
         use Class::{Bool, Float, Integer};
-        use Width::{Eight, Four, One, Two};
+        const fn each(bytes: usize) -> Block {
+            Block { elements: 1, bytes }
+        }
         match self {
-            Self::F64 => (Float, Eight, &["f64", "float64", "double"]),
-            Self::F32 => (Float, Four, &["f32", "float32", "fp32"]),
-            Self::F16 => (Float, Two, &["f16", "float16", "fp16", "half"]),
-            Self::BF16 => (Float, Two, &["bf16", "bfloat16"]),
-            Self::F8E4M3 => (Float, One, &["f8_e4m3", "float8_e4m3fn", "f8e4m3"]),
-            Self::F8E5M2 => (Float, One, &["f8_e5m2", "float8_e5m2", "f8e5m2"]),
-            Self::I64 => (Integer, Eight, &["i64", "int64"]),
-            Self::I32 => (Integer, Four, &["i32", "int32"]),
-            Self::I16 => (Integer, Two, &["i16", "int16"]),
-            Self::I8 => (Integer, One, &["i8", "int8"]),
-            Self::U64 => (Integer, Eight, &["u64", "uint64"]),
-            Self::U32 => (Integer, Four, &["u32", "uint32"]),
-            Self::U16 => (Integer, Two, &["u16", "uint16"]),
-            Self::U8 => (Integer, One, &["u8", "uint8"]),
-            Self::Bool => (Bool, One, &["bool", "bool"]),
+            Self::F64 => (Float, each(8), &["f64", "float64", "double"]),
+            Self::F32 => (Float, each(4), &["f32", "float32", "fp32"]),
+            Self::F16 => (Float, each(2), &["f16", "float16", "fp16", "half"]),
+            Self::BF16 => (Float, each(2), &["bf16", "bfloat16"]),
+            Self::F8E4M3 => (Float, each(1), &["f8_e4m3", "float8_e4m3fn", "f8e4m3"]),
+            Self::F8E5M2 => (Float, each(1), &["f8_e5m2", "float8_e5m2", "f8e5m2"]),
+            Self::I64 => (Integer, each(8), &["i64", "int64"]),
+            Self::I32 => (Integer, each(4), &["i32", "int32"]),
+            Self::I16 => (Integer, each(2), &["i16", "int16"]),
+            Self::I8 => (Integer, each(1), &["i8", "int8"]),
+            Self::U64 => (Integer, each(8), &["u64", "uint64"]),
+            Self::U32 => (Integer, each(4), &["u32", "uint32"]),
+            Self::U16 => (Integer, each(2), &["u16", "uint16"]),
+            Self::U8 => (Integer, each(1), &["u8", "uint8"]),
+            Self::Bool => (Bool, each(1), &["bool", "bool"]),
         }
     }
 }
@@ -136,16 +142,6 @@ enum Class {
     Float,
     Integer,
     Bool,
-}
-
-/// The bytes in one element. Code that depends on them matches on this, so that it does not compile
-/// until it knows a new width.
-#[derive(Clone, Copy)]
-pub(crate) enum Width {
-    One = 1,
-    Two = 2,
-    Four = 4,
-    Eight = 8,
 }
 
 impl fmt::Display for DType {

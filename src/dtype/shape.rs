@@ -1,5 +1,7 @@
 //! Shapes, and the checked arithmetic on them.
 
+use std::ops::{Bound, Range, RangeBounds};
+
 use smallvec::SmallVec;
 
 use super::DType;
@@ -11,12 +13,13 @@ pub(crate) type Shape = SmallVec<[usize; 4]>;
 /// The bytes that a dense tensor takes, or a `Limit` error if no such tensor can exist.
 #[inline]
 pub(crate) fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize> {
-    let (mut bytes, mut is_empty) = (dtype.size(), false);
+    let (mut elements, mut is_empty) = (1_usize, false);
     for &axis in shape {
         // ndarray asks that the other axes fit even where one is 0.
-        bytes = bytes.saturating_mul(axis.max(1));
+        elements = elements.saturating_mul(axis.max(1));
         is_empty |= axis == 0;
     }
+    let bytes = dtype.block().bytes_of(elements);
     if shape.len() > limits::RANK || isize::try_from(bytes).is_err() {
         return Err(past_a_limit(dtype, shape));
     }
@@ -31,4 +34,14 @@ fn past_a_limit(dtype: DType, shape: &[usize]) -> Error {
         }
         rank => err!(Limit, "a tensor has {rank} axes, and the limit is {}", limits::RANK),
     }
+}
+
+/// A range with both ends. One that is open runs to `len`.
+pub(crate) fn closed(range: impl RangeBounds<usize>, len: usize) -> Range<usize> {
+    let at = |bound: Bound<&usize>, open, is_end: bool| match bound {
+        Bound::Included(&index) => index.saturating_add(usize::from(is_end)),
+        Bound::Excluded(&index) => index.saturating_add(usize::from(!is_end)),
+        Bound::Unbounded => open,
+    };
+    at(range.start_bound(), 0, false)..at(range.end_bound(), len, true)
 }

@@ -4,8 +4,9 @@ use std::io::{self, IoSlice, Write};
 use std::ops::Range;
 
 use crate::catalog::{Stored, TensorBytes};
+use crate::engine::Piece;
 use crate::error::Result;
-use crate::memory::{Piece, grow_to};
+use crate::memory::grow_to;
 
 /// Bytes in one write, and all that is ever held of tensors that are not on the host.
 const CHUNK: usize = 4 << 20;
@@ -103,7 +104,7 @@ impl<'a> Feed<'a> {
             }
             let stored = &self.tensors[tensor];
             let (left, free) = (stored.byte_len() - offset, CHUNK - filled);
-            let len = left.min(free - free % stored.dtype.size());
+            let len = left.min(free - free % stored.dtype.block().bytes);
             if len > 0 {
                 pieces.push(Piece { item: tensor, offset, at: filled, len });
                 filled += len;

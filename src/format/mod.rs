@@ -24,12 +24,11 @@ use self::budget::Budget;
 pub(crate) use self::feed::Feed;
 pub(crate) use self::folder::{FOREIGN_EXTENSIONS, denies_ties, index_of_shard, shadowing};
 pub(crate) use self::layout::Layout;
-pub(crate) use self::shards::Index;
 use self::sniff::Content;
 use crate::catalog::{Catalog, Contents};
 use crate::error::{Result, bail};
 use crate::limits;
-use crate::store::{Input, Stamp};
+use crate::store::{self, Index, Input};
 
 /// A checkpoint format that the library reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -71,7 +70,7 @@ pub(crate) fn open(path: &Path, limit: Option<u64>) -> Result<(Format, Catalog)>
     const ATTEMPTS: usize = 100;
     for _ in 0..ATTEMPTS {
         let found = folder::resolve(path)?;
-        let stamp = || found.metadata().ok().map(Stamp::from);
+        let stamp = || store::of(&found).stamp(&found);
         let before = stamp();
         let outcome = open_resolved(&found, limit);
         let is_one_file = outcome.as_ref().is_ok_and(|(_, catalog)| catalog.inputs.len() == 1);

@@ -2,6 +2,7 @@
 
 use crate::error::{Result, bail};
 use crate::store::Input;
+use crate::store::index::without_bom;
 
 /// What a file starts like.
 #[derive(Debug, PartialEq)]
@@ -51,11 +52,6 @@ pub(super) fn content(input: &Input) -> Result<Content> {
             ),
         },
     })
-}
-
-/// Editors on Windows put a byte-order mark before UTF-8 text.
-pub(super) fn without_bom(text: &[u8]) -> &[u8] {
-    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 
 fn foreign(head: &[u8], text: &[u8]) -> Option<&'static str> {

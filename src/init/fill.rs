@@ -8,8 +8,8 @@ use super::sampler::Sampler;
 use super::seed::Draw;
 use crate::device::Device;
 use crate::dtype::byte_len;
+use crate::engine::{self, Observer, Piece, Request};
 use crate::error::{Result, bail};
-use crate::memory::{self, Observer, Piece, Request};
 use crate::path::KeyPath;
 use crate::tensor::{AnyTensor, Element, Tensor};
 use crate::tree::{DeviceResident, Inventory, Item, Leaf, Patch, hold};
@@ -40,14 +40,14 @@ pub fn refill(
 ) -> Result<()> {
     let _hold = hold(tree)?;
     let leaves = Inventory::of_leaves(tree)?;
-    let (mut slots, mut orders) = (Vec::new(), Vec::new());
+    let (mut ids, mut orders) = (Vec::new(), Vec::new());
     for leaf in leaves.iter().filter(|leaf| !leaf.tensor.is_offloaded()) {
         if let Some((path, init)) = first_answer(leaf, &mut choose) {
             orders.push(Order { init, path, like: &leaf.tensor, device: leaf.device_to_fill() });
-            slots.push(leaf.slot);
+            ids.push(leaf.id);
         }
     }
-    Patch::new(slots, make(&orders)?).apply(tree)
+    Patch::new(ids, make(&orders)?).apply(tree)
 }
 
 fn first_answer(
@@ -88,7 +88,7 @@ impl Order<'_> {
         }
         let (dtype, shape) = (like.dtype(), like.shape());
         let request = Request { device, len: byte_len(dtype, shape)?, in_order: false };
-        memory::check_size(device, request.len)?;
+        engine::check_size(device, request.len)?;
         let stream = Stream::new(draw.key(device), path);
         Ok((request, Sampler::new(init.distribution(shape)?, dtype, stream)?))
     }
@@ -104,12 +104,13 @@ fn sample(orders: &[Order<'_>], draw: &Draw) -> Result<Vec<AnyTensor>> {
     let prepare = |order: &Order<'_>| order.prepare(draw).map_err(|error| error.at(order.path));
     let (requests, samplers): (Vec<_>, Vec<_>) =
         orders.iter().map(prepare).collect::<Result<_>>()?;
-    let buffers = memory::produce(&requests, &Observer::default(), &|pieces, out| {
-        pieces.iter().try_for_each(|&Piece { item, offset, at, len }| {
-            let written = samplers[item].write(offset, &mut out[at..][..len]);
-            written.map_err(|error| error.at(orders[item].path))
-        })
-    })?;
+    let buffers =
+        engine::produce(&requests, &Observer::default(), &|pieces: &[Piece], out: &mut [u8]| {
+            pieces.iter().try_for_each(|&Piece { item, offset, at, len }| {
+                let written = samplers[item].write(offset, &mut out[at..][..len]);
+                written.map_err(|error| error.at(orders[item].path))
+            })
+        })?;
     let tensors = orders.iter().zip(buffers).map(|(Order { like, device, .. }, buffer)| {
         AnyTensor::from_buffer(like.dtype(), like.shape(), *device, buffer)
     });

@@ -18,10 +18,10 @@ pub(super) enum Distribution {
 
 pub(super) struct Sampler {
     dtype: DType,
-    source: Source,
+    method: Method,
 }
 
-enum Source {
+enum Method {
     /// The bits of the one element.
     Constant(u64),
     Random(Stream, Transform),
@@ -31,7 +31,7 @@ impl Sampler {
     pub(super) fn new(distribution: Distribution, dtype: DType, stream: Stream) -> Result<Self> {
         let transform = match distribution {
             Distribution::Constant { value } => {
-                return Ok(Self { dtype, source: Source::Constant(encode(value, dtype)?) });
+                return Ok(Self { dtype, method: Method::Constant(encode(value, dtype)?) });
             }
             _ if !dtype.is_float() => {
                 bail!(Mismatch, "random values need a float tensor; {dtype} takes only a constant")
@@ -42,20 +42,20 @@ impl Sampler {
                 Transform::normal(mean, std)?.truncated(low, high)?
             }
         };
-        Ok(Self { dtype, source: Source::Random(stream, transform.bounded_in(dtype)) })
+        Ok(Self { dtype, method: Method::Random(stream, transform.bounded_in(dtype)) })
     }
 
     /// Writes the leaf's bytes from `offset` on, which is a multiple of two elements.
     pub(super) fn write(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         let size = self.dtype.size();
-        match self.source {
-            Source::Constant(bits) => {
+        match self.method {
+            Method::Constant(bits) => {
                 let word: [u8; 8] = std::array::from_fn(|at| bits.to_le_bytes()[at % size]);
                 let (words, rest) = out.as_chunks_mut();
                 words.fill(word);
                 rest.copy_from_slice(&word[..rest.len()]);
             }
-            Source::Random(stream, transform) => {
+            Method::Random(stream, transform) => {
                 let (mut units, mut values) = ([[0.0; 2]; BLOCK / 2], [[0; 8]; BLOCK]);
                 let firsts = (offset / size / 2..).step_by(BLOCK / 2);
                 for (first, out) in firsts.zip(out.chunks_mut(BLOCK * size)) {

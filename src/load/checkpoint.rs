@@ -1,9 +1,8 @@
 //! An opened checkpoint.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
@@ -12,9 +11,10 @@ use crate::catalog::read::{self, Job, Reader, Recipe, Session};
 use crate::catalog::{Catalog, Entry};
 use crate::device::Device;
 use crate::dtype::{DType, byte_len, can_cast};
+use crate::engine::Observer;
 use crate::error::{Error, Quoted, Result, bail, err};
 use crate::format::{self, Format};
-use crate::memory::{Observer, grow_to};
+use crate::memory::grow_to;
 use crate::path;
 use crate::store::{Input, ReadAt};
 use crate::tensor::AnyTensor;
@@ -39,12 +39,10 @@ use crate::value::{self, Plain, find_among, with_lists};
 /// assert_eq!(rows.shape(), [2, 8]);
 /// # Ok::<(), paramtree::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Checkpoint {
     format: Format,
     pub(super) catalog: Arc<Catalog>,
-    /// The entries in the order of their keys, from the first look-up on.
-    sorted: Arc<OnceLock<Vec<usize>>>,
 }
 
 impl Checkpoint {
@@ -94,7 +92,7 @@ impl Checkpoint {
     }
 
     fn new((format, catalog): (Format, Catalog)) -> Self {
-        Self { format, catalog: catalog.into(), sorted: Arc::default() }
+        Self { format, catalog: catalog.into() }
     }
 
     /// The format of the file, or of the shards.
@@ -142,12 +140,14 @@ impl Checkpoint {
         let mut reader = Reader::new(&Session::new(&self.catalog, &[job])?, &recipe, dtype);
         let (mut offset, mut buffer, mut scratch) = (0, Vec::new(), Vec::new());
         Ok(std::iter::from_fn(move || {
-            let count = Some(len.min((total - offset) / dtype.size())).filter(|&n| n > 0)?;
-            let chunk = grow_to(&mut buffer, count * dtype.size()).and_then(|bytes| {
+            let count =
+                Some(len.min(dtype.block().elements_in(total - offset))).filter(|&n| n > 0)?;
+            let step = dtype.block().bytes_of(count);
+            let chunk = grow_to(&mut buffer, step).and_then(|bytes| {
                 reader.read(offset, bytes, &mut scratch)?;
                 AnyTensor::from_bytes(dtype, &[count], bytes)
             });
-            offset = if chunk.is_ok() { offset + count * dtype.size() } else { total };
+            offset = if chunk.is_ok() { offset + step } else { total };
             Some(chunk.map_err(|error| error.at(&key)))
         }))
     }
@@ -167,7 +167,7 @@ impl Checkpoint {
     /// (`"param_groups.0.lr"`), or name a tensor that has no axes. A key that others continue
     /// gathers their values and such tensors into a map, or into a list if they are numbered from 0.
     pub fn value<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        let value = match self.entry(key).filter(|entry| entry.view.shape.is_empty()) {
+        let value = match self.entry(key).filter(|entry| entry.recipe.shape().is_empty()) {
             Some(entry) => self.read_scalars(&[entry])?.pop(),
             None => find_among(&self.catalog.values, key, &self.scalars_below(key)?),
         };
@@ -183,20 +183,20 @@ impl Checkpoint {
 
     /// Each tensor below `key` that has no axes, under the rest of its key.
     fn scalars_below(&self, key: &str) -> Result<Vec<(&str, Plain)>> {
-        let scalars: Vec<_> = self.entries_below(key).filter(|e| e.view.shape.is_empty()).collect();
+        let scalars: Vec<_> =
+            self.entries_below(key).filter(|e| e.recipe.shape().is_empty()).collect();
         let rests = scalars.iter().filter_map(|entry| path::below(&entry.key, key));
         Ok(rests.zip(self.read_scalars(&scalars)?).collect())
     }
 
     fn read_scalars(&self, entries: &[&Entry]) -> Result<Vec<Plain>> {
-        let recipes: Vec<_> = entries.iter().map(|entry| Recipe::from(&entry.view)).collect();
-        let tensors: Vec<_> = entries.iter().map(|entry| &*entry.key).zip(&recipes).collect();
+        let tensors: Vec<_> = entries.iter().map(|entry| (&*entry.key, &entry.recipe)).collect();
         read::read_scalars(&self.catalog, &tensors)
     }
 
     /// A numbered key below `key` that is not gathered, so that a list might come out short.
     fn unread_item_below(&self, key: &str) -> Option<&str> {
-        let tensors = self.entries_below(key).filter(|entry| !entry.view.shape.is_empty());
+        let tensors = self.entries_below(key).filter(|entry| !entry.recipe.shape().is_empty());
         let mut unread = tensors.map(|entry| &*entry.key).chain(self.skipped().map(|(key, _)| key));
         let is_numbered = |rest: &str| rest.split('.').any(|name| name.parse::<usize>().is_ok());
         unread.find(|unread| path::below(unread, key).is_some_and(is_numbered))
@@ -237,7 +237,7 @@ impl Checkpoint {
     /// The entries in the order of their keys, from `first` on.
     fn entries_from<'a>(&'a self, first: &str) -> impl Iterator<Item = &'a Entry> + use<'a> {
         let entries = &self.catalog.entries;
-        let sorted = self.sorted.get_or_init(|| {
+        let sorted = self.catalog.sorted.get_or_init(|| {
             let mut sorted: Vec<_> = (0..entries.len()).collect();
             sorted.sort_unstable_by_key(|&n| &entries[n].key);
             sorted
@@ -247,11 +247,10 @@ impl Checkpoint {
     }
 
     /// The first key that `source` names, for errors, and where its elements lie.
-    fn locate(&self, source: Source, dtype: Option<DType>) -> Result<(String, Recipe<'_>)> {
+    fn locate(&self, source: Source, dtype: Option<DType>) -> Result<(String, Recipe)> {
         let key = source.keys().first().copied().unwrap_or_default().to_owned();
-        let recipe = source.recipe(&mut |key| {
-            Ok(Recipe::from(&self.entry(key).ok_or_else(|| self.absent(key))?.view))
-        });
+        let recipe = source
+            .recipe(&mut |key| Ok(self.entry(key).ok_or_else(|| self.absent(key))?.recipe.clone()));
         let recipe = recipe.map_err(|error| error.context(&self.catalog))?;
         if let Some(to) = dtype.filter(|&to| !can_cast(recipe.dtype(), to)) {
             let (name, key, from) = (&self.catalog, Quoted(&key), recipe.dtype());
@@ -260,18 +259,8 @@ impl Checkpoint {
         Ok((key, recipe))
     }
 
-    fn read_one(&self, key: &str, recipe: &Recipe<'_>, dtype: DType) -> Result<AnyTensor> {
+    fn read_one(&self, key: &str, recipe: &Recipe, dtype: DType) -> Result<AnyTensor> {
         let job = Job { key, recipe, dtype, device: Device::CPU };
         Ok(read::read_all(&self.catalog, &[job], &Observer::default())?.remove(0))
-    }
-}
-
-impl fmt::Debug for Checkpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Checkpoint")
-            .field("name", &self.catalog.name)
-            .field("format", &self.format())
-            .field("keys", &self.catalog.entries.len())
-            .finish()
     }
 }

@@ -6,14 +6,14 @@ use crate::catalog::Catalog;
 use crate::catalog::read::{Job, Recipe, read_all};
 use crate::device::Device;
 use crate::dtype::DType;
+use crate::engine::Observer;
 use crate::error::Result;
-use crate::memory::Observer;
 use crate::tensor::{AnyTensor, DiskSource, OnDisk};
-use crate::tree::{self, DeviceResident, Inventory, Patch, Slot};
+use crate::tree::{self, DeviceResident, Inventory, LeafId, Patch};
 
 struct Deferred {
     catalog: Arc<Catalog>,
-    reads: Vec<(String, Recipe<'static>)>,
+    reads: Vec<(String, Recipe)>,
 }
 
 impl DiskSource for Deferred {
@@ -32,12 +32,12 @@ impl DiskSource for Deferred {
 }
 
 /// Adds to `patch` the leaf that stands for each job until it is read.
-pub(super) fn defer(catalog: &Arc<Catalog>, jobs: &[(Slot, Job<'_>)], patch: &mut Patch) {
-    let reads = jobs.iter().map(|(_, job)| (job.key.into(), job.recipe.detached())).collect();
+pub(super) fn defer(catalog: &Arc<Catalog>, jobs: &[(LeafId, Job<'_>)], patch: &mut Patch) {
+    let reads = jobs.iter().map(|(_, job)| (job.key.into(), job.recipe.clone())).collect();
     let source = Arc::new(Deferred { catalog: catalog.clone(), reads });
-    for (item, (slot, job)) in jobs.iter().enumerate() {
+    for (item, (id, job)) in jobs.iter().enumerate() {
         let place = OnDisk { source: source.clone(), item };
-        patch.set(*slot, AnyTensor::on_disk(job.dtype, job.recipe.shape(), job.device, place));
+        patch.set(*id, AnyTensor::on_disk(job.dtype, job.recipe.shape(), job.device, place));
     }
 }
 
@@ -58,7 +58,7 @@ pub(crate) fn read_deferred(
         (batch, unread) = unread.iter().partition(|(_, it)| Arc::ptr_eq(&it.source, source));
         let items: Vec<_> = batch.iter().map(|(leaf, it)| (it.item, leaf.tensor.dtype())).collect();
         for ((leaf, _), tensor) in batch.iter().zip(source.read(&items, device, observer)?) {
-            patch.set(leaf.slot, tensor);
+            patch.set(leaf.id, tensor);
         }
     }
     patch.apply(tree)

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::Load;
 use super::rename::Rename;
 use crate::catalog::Catalog;
-use crate::error::{Quoted, Result, bail};
+use crate::error::{Quoted, Result, bail, first_few};
 use crate::path::{below, joined};
 use crate::value::flattened;
 
@@ -62,12 +62,9 @@ fn nearest(wanted: &str, keys: &[Cow<'_, str>]) -> String {
         strsim::osa_distance(&child[..child.floor_char_boundary(COMPARED)], asked)
     });
 
-    let named = children.iter().take(NEAREST).map(|child| Quoted(&joined(node, child)).to_string());
-    let named = named.collect::<Vec<_>>().join(", ");
-    match children.len() {
-        0 => "it has no named keys".into(),
-        1..=NEAREST => format!("it has {named}"),
-        all => format!("it has {named} and {} more", all - NEAREST),
+    match first_few(children.iter().map(|child| joined(node, child)), NEAREST) {
+        named if named.is_empty() => "it has no named keys".into(),
+        named => format!("it has {named}"),
     }
 }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::Load;
 use super::mismatch::Mismatch;
-use super::offers::{Offer, Offers};
+use super::selection::Selection;
 use crate::catalog::read::Job;
 use crate::catalog::{Catalog, Skipped};
 use crate::device::Device;
@@ -15,8 +15,8 @@ pub(crate) struct Listing<'a> {
     pub catalog: &'a Catalog,
     /// One for each distinct tensor, to the CPU in its stored dtype and under its first key.
     pub jobs: Vec<Job<'a>>,
-    offers: &'a Offers<'a>,
-    job_of_id: Vec<usize>,
+    selection: &'a Selection<'a>,
+    job_of_tensor: Vec<usize>,
     pub values: Vec<(&'a str, &'a Plain)>,
     skipped: Vec<(Cow<'a, str>, &'a Skipped)>,
 }
@@ -24,11 +24,11 @@ pub(crate) struct Listing<'a> {
 impl<'a> Listing<'a> {
     /// Every key in order, with the index of its job.
     pub fn keys(&self) -> impl Iterator<Item = (&'a str, usize)> {
-        self.offers.unconsumed().map(|(key, offer)| (key, self.job_of_id[offer.id]))
+        self.selection.unconsumed().map(|(key, tensor)| (key, self.job_of_tensor[tensor]))
     }
 
     pub fn settings(&self) -> impl Iterator<Item = (&'a str, &'a Plain)> {
-        self.offers.settings.iter().map(|(key, setting)| (&**key, setting))
+        self.selection.settings.iter().map(|(key, setting)| (&**key, setting))
     }
 
     /// Fails if a copy of the listing would lack tensor data, and warns of other objects.
@@ -57,24 +57,32 @@ impl Load {
     pub(crate) fn list<T>(&self, take: impl FnOnce(Listing<'_>) -> Result<T>) -> Result<T> {
         let catalog = self.origin.open()?;
         let mut mismatch = Mismatch::default();
-        let offers = Offers::new(self, &catalog, &mut mismatch)?;
+        let selection = Selection::new(self, &catalog, &mut mismatch)?;
         mismatch.into_result(format_args!("the options do not fit {catalog}"))?;
         let is_empty = catalog.entries.is_empty() && catalog.values.is_empty();
-        if offers.tensors.is_empty() && offers.values.is_empty() && !is_empty {
+        if selection.tensors.is_empty() && selection.values.is_empty() && !is_empty {
             bail!(Mismatch, "the options leave no tensor and no whole value of {catalog}");
         }
 
-        let values = offers.values.iter().map(|(key, &value)| (&**key, value)).collect();
+        let values = selection.values.iter().map(|(key, &value)| (&**key, value)).collect();
         const NONE: usize = usize::MAX;
-        let (mut jobs, mut job_of_id) =
-            (Vec::with_capacity(offers.tensors.len()), vec![NONE; offers.ids]);
-        for (key, Offer { recipe, id, .. }) in offers.unconsumed() {
-            if job_of_id[*id] == NONE {
-                job_of_id[*id] = jobs.len();
+        let (mut jobs, mut job_of_tensor) =
+            (Vec::with_capacity(selection.tensors.len()), vec![NONE; selection.tensor_count()]);
+        for (key, tensor) in selection.unconsumed() {
+            if job_of_tensor[tensor] == NONE {
+                job_of_tensor[tensor] = jobs.len();
+                let recipe = selection.recipe(tensor);
                 jobs.push(Job { key, recipe, dtype: recipe.dtype(), device: Device::CPU });
             }
         }
         let skipped = self.skipped(&catalog);
-        take(Listing { catalog: &catalog, jobs, offers: &offers, job_of_id, values, skipped })
+        take(Listing {
+            catalog: &catalog,
+            jobs,
+            selection: &selection,
+            job_of_tensor,
+            values,
+            skipped,
+        })
     }
 }

@@ -1,6 +1,6 @@
 //! Fitting a checkpoint to a tree.
 //!
-//! A load opens a catalog, applies the options to get the [`Offers`], and matches those with the
+//! A load opens a catalog, applies the options to get the [`Selection`], and matches those with the
 //! tree in a [`Plan`]. Only then does it read, and only when all is read does it change the tree.
 
 mod checkpoint;
@@ -8,12 +8,12 @@ mod deferred;
 mod filters;
 mod listing;
 mod mismatch;
-mod offers;
 mod options;
 mod patterns;
 mod plan;
 mod rename;
 mod report;
+mod selection;
 mod source;
 mod ties;
 mod values;
@@ -22,16 +22,16 @@ pub use checkpoint::Checkpoint;
 pub(crate) use deferred::read_deferred;
 pub(crate) use listing::Listing;
 use mismatch::Mismatch;
-use offers::Offers;
 pub use options::Load;
 pub(crate) use options::Origin;
 use plan::Plan;
 pub use report::LoadReport;
+use selection::Selection;
 pub use source::Source;
 
 use crate::catalog::read::{check_all, read_all};
+use crate::engine;
 use crate::error::Result;
-use crate::memory;
 use crate::tree::{self, DeviceResident, Inventory, Patch};
 
 /// From this many leaves on, it pays for a thread to read the header while the tree is listed.
@@ -46,20 +46,20 @@ impl Load {
         // In place, they would find the leaves empty.
         let mut hold = (self.in_place || !first.has_nodes()).then_some(first);
         let list = || Inventory::take(tree, |_, _| Ok(()));
-        let (catalog, inventory) = memory::both(is_large, || self.origin.open(), list);
+        let (catalog, inventory) = engine::join(is_large, || self.origin.open(), list);
         let (catalog, mut inventory) = (catalog?, inventory?);
         loop {
             let outline = hold.is_none().then(|| inventory.outline());
             let mut mismatch = Mismatch::default();
-            let offers = Offers::new(self, &catalog, &mut mismatch)?;
-            let Plan { jobs, slots, must_agree, emptied, deferred, values, report } =
-                Plan::new(self, &catalog, &offers, mismatch, tree, inventory)?;
+            let selection = Selection::new(self, &catalog, &mut mismatch)?;
+            let Plan { jobs, ids, must_agree, emptied, deferred, values, report } =
+                Plan::new(self, &catalog, &selection, mismatch, tree, inventory)?;
             ties::compare(&catalog, &must_agree)?;
             if self.in_place {
                 check_all(&catalog, &jobs)?;
                 emptied.apply(tree)?;
             }
-            let mut patch = Patch::new(slots, read_all(&catalog, &jobs, &self.observer)?);
+            let mut patch = Patch::new(ids, read_all(&catalog, &jobs, &self.observer)?);
             deferred::defer(&catalog, &deferred, &mut patch);
 
             if let Some(outline) = outline {
@@ -71,7 +71,7 @@ impl Load {
                     continue;
                 }
             }
-            patch.apply_loaded(tree, &offers.settings, |path, mut field| {
+            patch.apply_loaded(tree, &selection.settings, |path, mut field| {
                 values.get(path.as_str()).map_or(Ok(()), |value| field.set(value))
             })?;
             // Before `inventory` frees the old weights.

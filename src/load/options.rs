@@ -9,9 +9,9 @@ use super::patterns::Patterns;
 use super::rename::{ExactRenames, Rename};
 use super::{Checkpoint, Source};
 use crate::catalog::{Catalog, Skipped};
+use crate::engine::{Observer, Progress};
 use crate::error::Result;
 use crate::format;
-use crate::memory::{Observer, Progress};
 use crate::path::Pattern;
 
 /// What to load, and how to fit it to a model.
@@ -219,14 +219,14 @@ impl Load {
         self.renames.iter().try_fold(Cow::Borrowed(key), |key, rename| rename.apply(key))
     }
 
-    /// A stored key as the model knows it, or `None` if the options leave it out.
-    pub(super) fn chosen<'a>(&self, key: &'a str) -> Option<Cow<'a, str>> {
+    /// What a stored key is called after the renames, or `None` if the options leave it out.
+    pub fn key_for<'a>(&self, key: &'a str) -> Option<Cow<'a, str>> {
         self.renamed(key).filter(|key| !self.ignores(key))
     }
 
     /// What the reader passed over and the options do not, each under its new key.
     pub(super) fn skipped<'a>(&self, catalog: &'a Catalog) -> Vec<(Cow<'a, str>, &'a Skipped)> {
-        catalog.skipped.iter().filter_map(|item| Some((self.chosen(&item.key)?, item))).collect()
+        catalog.skipped.iter().filter_map(|item| Some((self.key_for(&item.key)?, item))).collect()
     }
 
     pub(super) fn ignores(&self, key: &str) -> bool {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Bound;
 
 use super::mismatch::{Key, Mismatch};
-use super::offers::{Offer, Offers};
+use super::selection::Selection;
 use super::values::{Values, check_types};
 use super::{Load, LoadReport};
 use crate::catalog::Catalog;
@@ -12,8 +12,9 @@ use crate::catalog::read::{Job, total_bytes};
 use crate::dtype::{Shape, can_cast};
 use crate::error::Result;
 use crate::format::index_of_shard;
+use crate::store::is_folder;
 use crate::tensor::AnyTensor;
-use crate::tree::{DeviceResident, Inventory, Item, Names, Patch, Slot, saved_keys};
+use crate::tree::{DeviceResident, Inventory, Item, LeafId, Names, Patch, saved_keys};
 use crate::value::Plain;
 
 /// All that a load will do. It holds none of the tree's data.
@@ -21,13 +22,13 @@ use crate::value::Plain;
 pub(super) struct Plan<'a> {
     pub jobs: Vec<Job<'a>>,
     /// The leaf of each job.
-    pub slots: Vec<Slot>,
+    pub ids: Vec<LeafId>,
     /// Tensors that are stored apart and tied in the model.
     pub must_agree: Vec<[Job<'a>; 2]>,
     /// For a load in place, what frees the leaves.
     pub emptied: Patch,
     /// The leaves on `disk`, which are read later.
-    pub deferred: Vec<(Slot, Job<'a>)>,
+    pub deferred: Vec<(LeafId, Job<'a>)>,
     /// By the first path of their field.
     pub values: HashMap<String, Plain>,
     pub report: LoadReport,
@@ -38,7 +39,7 @@ impl<'a> Plan<'a> {
     pub fn new(
         load: &'a Load,
         catalog: &'a Catalog,
-        offers: &'a Offers<'a>,
+        selection: &'a Selection<'a>,
         mismatch: Mismatch,
         tree: &(impl DeviceResident + ?Sized),
         inventory: Inventory<()>,
@@ -47,20 +48,20 @@ impl<'a> Plan<'a> {
         let mut planner = Planner {
             load,
             catalog,
-            offers,
+            selection,
             mismatch,
-            used: vec![false; offers.ids],
+            used: vec![false; selection.tensor_count()],
             fields: BTreeSet::new(),
             plan: Self {
                 jobs: Vec::with_capacity(leaves),
-                slots: Vec::with_capacity(leaves),
+                ids: Vec::with_capacity(leaves),
                 ..Self::default()
             },
         };
         planner.plan.report.loaded = Vec::with_capacity(leaves);
         inventory.leaves.into_iter().try_for_each(|item| planner.match_leaf(item))?;
-        let values = Values::new(load, catalog, offers);
-        for (key, own) in inventory.settings {
+        let values = Values::new(load, catalog, selection);
+        for (key, own) in inventory.declared.settings {
             planner.check_setting(&values, key, own)?;
         }
         if !inventory.values.is_empty() {
@@ -76,9 +77,9 @@ impl<'a> Plan<'a> {
 struct Planner<'a> {
     load: &'a Load,
     catalog: &'a Catalog,
-    offers: &'a Offers<'a>,
+    selection: &'a Selection<'a>,
     mismatch: Mismatch,
-    /// By [`Offer::id`], so that using one key of a stored tie uses all.
+    /// By tensor, so that using one key of a stored tie uses all.
     used: Vec<bool>,
     /// The keys of the `persistent` fields, and of the settings that a plain value answers.
     fields: BTreeSet<String>,
@@ -88,16 +89,16 @@ struct Planner<'a> {
 impl<'a> Planner<'a> {
     fn match_leaf(&mut self, item: Item) -> Result<()> {
         let (dtype, device) = (item.tensor.dtype(), item.device_to_fill());
-        let Item { slot, mut names, tensor, .. } = item;
+        let Item { id, mut names, tensor, .. } = item;
         let mut first = None::<Job<'a>>;
         let mut fits = true;
         for key in saved_keys(&names) {
-            let Some((key, offer)) = self.offers.tensor(key) else { continue };
-            self.used[offer.id] = true;
-            let job = Job { key, recipe: &offer.recipe, dtype, device };
+            let Some((key, stored)) = self.selection.tensor(key) else { continue };
+            self.used[stored] = true;
+            let job = Job { key, recipe: self.selection.recipe(stored), dtype, device };
             // The first key of a tie settles the shape of a leaf that has none.
             let shape = first.map(|first| first.recipe.shape()).filter(|_| !tensor.has_shape());
-            fits &= self.check(key, offer, &tensor, shape);
+            fits &= self.check(job, &tensor, shape);
             match first {
                 Some(first) if first.recipe != job.recipe => {
                     self.plan.must_agree.push([first, job]);
@@ -107,7 +108,7 @@ impl<'a> Planner<'a> {
         }
         let Some(job) = first else {
             let transient = names.iter().filter(|name| name.transient).map(|name| &*name.path);
-            let stored = transient.filter(|key| self.offers.tensors.contains_key(*key));
+            let stored = transient.filter(|key| self.selection.tensors.contains_key(*key));
             self.mismatch.transient.extend(stored.map(String::from));
             self.miss(&names, tensor.has_shape().then(|| tensor.shape().into()));
             return Ok(());
@@ -116,36 +117,35 @@ impl<'a> Planner<'a> {
             return Ok(());
         }
 
-        let Plan { jobs, slots, emptied, deferred, report, .. } = &mut self.plan;
+        let Plan { jobs, ids, emptied, deferred, report, .. } = &mut self.plan;
         // Where the leaf's own path is the key, it saves a copy.
         let own = names.iter_mut().find(|name| name.path == job.key);
         let path = own.map_or_else(|| job.key.into(), |name| std::mem::take(&mut name.path));
         if tensor.is_offloaded() {
             report.offloaded.push(path);
-            deferred.push((slot, job));
+            deferred.push((id, job));
             return Ok(());
         }
         if job.recipe.dtype() != dtype {
             report.casts.push((report.loaded.len(), job.recipe.dtype(), dtype));
         }
         if self.load.in_place {
-            emptied.set(slot, tensor.emptied());
+            emptied.set(id, tensor.emptied());
         }
         report.loaded.push(path);
         jobs.push(job);
-        slots.push(slot);
+        ids.push(id);
         Ok(())
     }
 
-    /// Whether `offer` fits `leaf`, which must have `settled` for its shape if that is given.
+    /// Whether the job fits `leaf`, which must have `settled` for its shape if that is given.
     fn check(
         &mut self,
-        key: &str,
-        offer: &Offer<'_>,
+        Job { key, recipe, .. }: Job<'_>,
         leaf: &AnyTensor,
         settled: Option<&[usize]>,
     ) -> bool {
-        let (shape, from, to) = (offer.recipe.shape(), offer.recipe.dtype(), leaf.dtype());
+        let (shape, from, to) = (recipe.shape(), recipe.dtype(), leaf.dtype());
         let mut reasons = Vec::new();
         if !settled.map_or_else(|| leaf.accepts(shape), |settled| settled == shape) {
             let own = match (settled, leaf.rank()) {
@@ -190,9 +190,9 @@ impl<'a> Planner<'a> {
         let mut found = None::<(&str, Plain)>;
         for key in saved_keys(&names) {
             self.fields.insert(key.to_string());
-            if let Some(offer) = self.offers.tensors.get(key) {
-                self.used[offer.id] = true;
-                if let shape @ [_, ..] = offer.recipe.shape() {
+            if let Some(selected) = self.selection.tensors.get(key) {
+                self.used[selected.tensor] = true;
+                if let shape @ [_, ..] = self.selection.recipe(selected.tensor).shape() {
                     let reason = format!("stored with shape {shape:?}, and the model has a value");
                     self.mismatch.unfit(key, reason);
                 }
@@ -218,12 +218,12 @@ impl<'a> Planner<'a> {
 
     /// A load leaves a setting as it is, so it has to be what it was at the save.
     fn check_setting(&mut self, values: &Values<'_>, key: String, own: Plain) -> Result<()> {
-        let value = match self.offers.tensors.contains_key(&*key) {
+        let value = match self.selection.tensors.contains_key(&*key) {
             true => values.find(&key, &mut self.used)?,
             false => values.plain(&key),
         };
         let value = value.filter(Plain::is_setting);
-        let stored = self.offers.settings.get(&*key).or(value.as_ref());
+        let stored = self.selection.settings.get(&*key).or(value.as_ref());
         if let Some(stored) = stored.filter(|stored| !own.agrees_with(stored)) {
             let (stored, own) = (stored.in_digits_of(&own), own.in_digits_of(&own));
             self.mismatch.unfit(&key, format!("saved as {stored}, and the model has {own}"));
@@ -234,13 +234,14 @@ impl<'a> Planner<'a> {
     }
 
     fn find_unused(&mut self) {
-        let (load, offers) = (self.load, self.offers);
-        for offer in offers.tensors.values().filter(|offer| offer.consumed) {
-            self.used[offer.id] = true;
+        let (load, selection) = (self.load, self.selection);
+        for selected in selection.tensors.values().filter(|selected| selected.consumed) {
+            self.used[selected.tensor] = true;
         }
-        let tensors = offers.tensors.iter().filter(|(_, offer)| !self.used[offer.id]);
-        let tensors = tensors.map(|(key, offer)| (key, Some(offer.recipe.shape().into())));
-        let values = offers.values.keys().filter(|key| !overlaps(&self.fields, key));
+        let tensors = selection.tensors.iter().filter(|(_, selected)| !self.used[selected.tensor]);
+        let tensors = tensors
+            .map(|(key, selected)| (key, Some(selection.recipe(selected.tensor).shape().into())));
+        let values = selection.values.keys().filter(|key| !overlaps(&self.fields, key));
         for (key, shape) in tensors.chain(values.map(|key| (key, None))) {
             if (shape.is_none() && self.catalog.has_python_values) || load.allow_unused.matches(key)
             {
@@ -252,8 +253,8 @@ impl<'a> Planner<'a> {
     }
 
     fn finish(self) -> Result<Plan<'a>> {
-        let Self { load, catalog, offers, mut mismatch, used, mut plan, .. } = self;
-        let ignored = offers.ignored.iter();
+        let Self { load, catalog, selection, mut mismatch, used, mut plan, .. } = self;
+        let ignored = selection.ignored.iter();
         plan.report.ignored = ignored.map(|key| key.to_string()).collect();
         plan.report.skipped = catalog.skipped.clone();
         let skipped = load.skipped(catalog);
@@ -262,7 +263,7 @@ impl<'a> Planner<'a> {
         mismatch.lost = lost.map(|(key, it)| (key.to_string(), it.kind.clone())).collect();
         if !mismatch.is_empty() {
             mismatch.explain_missing(&skipped);
-            let used = offers.tensors.iter().filter(|(_, offer)| used[offer.id]);
+            let used = selection.tensors.iter().filter(|(_, selected)| used[selected.tensor]);
             mismatch.used = used.map(|(key, _)| key.to_string()).collect();
             mismatch.used.extend(plan.values.keys().cloned());
             mismatch.optional = std::mem::take(&mut plan.report.missing);
@@ -277,7 +278,8 @@ impl<'a> Planner<'a> {
 
 /// The name of its set's index, if the catalog is of a single file that is named as a shard.
 fn index_beside(catalog: &Catalog) -> Option<String> {
-    let path = catalog.path.as_ref().filter(|path| catalog.inputs.len() == 1 && path.is_file())?;
+    let path =
+        catalog.path.as_ref().filter(|path| catalog.inputs.len() == 1 && !is_folder(path))?;
     Some(index_of_shard(path.file_name()?.to_str()?)?.display().to_string())
 }
 

@@ -3,6 +3,7 @@
 use std::ops::{Bound, RangeBounds};
 
 use crate::catalog::read::Recipe;
+use crate::dtype::closed;
 use crate::error::Result;
 
 /// A tensor made from stored ones: another key, a slice of one, or several joined.
@@ -82,10 +83,7 @@ impl Source {
     }
 
     /// Works out where the elements lie, given where those of each key do.
-    pub(super) fn recipe<'a>(
-        &self,
-        find: &mut impl FnMut(&str) -> Result<Recipe<'a>>,
-    ) -> Result<Recipe<'a>> {
+    pub(super) fn recipe(&self, find: &mut impl FnMut(&str) -> Result<Recipe>) -> Result<Recipe> {
         let mut recipe = match &self.base {
             Base::Key(key) => find(key)?,
             Base::Join(axis, parts) => {
@@ -96,17 +94,8 @@ impl Source {
         for change in &self.changes {
             match *change {
                 Change::Slice(axis, start, end) => {
-                    let start = match start {
-                        Bound::Included(start) => start,
-                        Bound::Excluded(before) => before.saturating_add(1),
-                        Bound::Unbounded => 0,
-                    };
-                    let end = match end {
-                        Bound::Included(last) => last.saturating_add(1),
-                        Bound::Excluded(end) => end,
-                        Bound::Unbounded => recipe.shape().get(axis).copied().unwrap_or(0),
-                    };
-                    recipe.slice(axis, start..end)?;
+                    let len = recipe.shape().get(axis).copied().unwrap_or(0);
+                    recipe.slice(axis, closed((start, end), len))?;
                 }
                 Change::Permute(ref axes) => recipe.permute(axes)?,
                 Change::Transpose => recipe.transpose()?,

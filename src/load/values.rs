@@ -7,7 +7,7 @@ use erased_serde::Deserializer;
 
 use super::Load;
 use super::mismatch::Mismatch;
-use super::offers::{Offer, Offers};
+use super::selection::Selection;
 use crate::catalog::Catalog;
 use crate::catalog::read::read_scalars;
 use crate::error::Result;
@@ -18,7 +18,7 @@ use crate::value::{Plain, find, flattened};
 pub(super) struct Values<'a> {
     load: &'a Load,
     catalog: &'a Catalog,
-    offers: &'a Offers<'a>,
+    selection: &'a Selection<'a>,
     /// The values under their new keys.
     renamed: OnceCell<Vec<(String, Plain)>>,
     /// The same with every dictionary taken apart first, for renames that reach inside one.
@@ -28,13 +28,13 @@ pub(super) struct Values<'a> {
 }
 
 impl<'a> Values<'a> {
-    pub fn new(load: &'a Load, catalog: &'a Catalog, offers: &'a Offers<'a>) -> Self {
+    pub fn new(load: &'a Load, catalog: &'a Catalog, selection: &'a Selection<'a>) -> Self {
         let (renamed, flattened, settings) = Default::default();
-        Self { load, catalog, offers, renamed, flattened, settings }
+        Self { load, catalog, selection, renamed, flattened, settings }
     }
 
     /// The value at `key`: a plain one, the one element of a tensor with no axes, or a list of
-    /// such. The tensors are marked in `used`, by their ids.
+    /// such. The tensors are marked in `used`, by their numbers.
     pub fn find(&self, key: &str, used: &mut [bool]) -> Result<Option<Plain>> {
         if let Some(scalar) = self.scalar(key) {
             return Ok(self.read(&[scalar], used)?.pop());
@@ -42,7 +42,7 @@ impl<'a> Values<'a> {
         if let Some(list) = self.list(key, used)? {
             return Ok(Some(list));
         }
-        let settings = || self.offers.settings.clone().into_iter().collect();
+        let settings = || self.selection.settings.clone().into_iter().collect();
         Ok(self.plain(key).or_else(|| find(self.settings.get_or_init(settings), key)))
     }
 
@@ -52,13 +52,13 @@ impl<'a> Values<'a> {
             return None;
         }
         let renamed = self.renamed.get_or_init(|| {
-            let values = self.offers.values.iter();
+            let values = self.selection.values.iter();
             sorted(values.map(|(key, &value)| (key.to_string(), value.clone())).collect())
         });
         let taken_apart = || {
             let items = self.catalog.values.iter().flat_map(|(k, v)| flattened(k, v));
             let items = items.filter_map(|(key, value)| {
-                let key = self.load.chosen(&key)?;
+                let key = self.load.key_for(&key)?;
                 Some((key.into_owned(), value.clone()))
             });
             sorted(items.collect())
@@ -66,9 +66,13 @@ impl<'a> Values<'a> {
         find(renamed, key).or_else(|| find(self.flattened.get_or_init(taken_apart), key))
     }
 
-    fn scalar(&self, key: &str) -> Option<(&'a str, &'a Offer<'a>)> {
-        let (key, offer) = self.offers.tensors.get_key_value(key)?;
-        offer.recipe.shape().is_empty().then_some((&**key, offer))
+    fn scalar(&self, key: &str) -> Option<(&'a str, usize)> {
+        let (key, selected) = self.selection.tensors.get_key_value(key)?;
+        self.selection
+            .recipe(selected.tensor)
+            .shape()
+            .is_empty()
+            .then_some((&**key, selected.tensor))
     }
 
     /// A list that the reader took apart because it holds tensors, such as a history of losses.
@@ -76,7 +80,7 @@ impl<'a> Values<'a> {
         let (mut items, mut scalars) = (Vec::new(), Vec::new());
         let end = loop {
             let key = joined(key, &items.len().to_string()).into_owned();
-            let (scalar, value) = (self.scalar(&key), self.offers.values.get(&*key).copied());
+            let (scalar, value) = (self.scalar(&key), self.selection.values.get(&*key).copied());
             if scalar.is_none() && value.is_none() {
                 break key;
             }
@@ -86,7 +90,7 @@ impl<'a> Values<'a> {
         // An item of another kind must not cut the list short.
         let goes_on = || {
             let skipped = self.load.skipped(self.catalog);
-            let others = self.offers.tensors.keys().chain(self.offers.values.keys());
+            let others = self.selection.tensors.keys().chain(self.selection.values.keys());
             let mut others = others.chain(skipped.iter().map(|(key, _)| key));
             others.any(|key| below(key, &end).is_some())
         };
@@ -98,9 +102,10 @@ impl<'a> Values<'a> {
         Ok(Some(Plain::Seq(items.collect())))
     }
 
-    fn read(&self, scalars: &[(&'a str, &'a Offer<'a>)], used: &mut [bool]) -> Result<Vec<Plain>> {
-        scalars.iter().for_each(|(_, offer)| used[offer.id] = true);
-        let tensors: Vec<_> = scalars.iter().map(|&(key, offer)| (key, &offer.recipe)).collect();
+    fn read(&self, scalars: &[(&'a str, usize)], used: &mut [bool]) -> Result<Vec<Plain>> {
+        scalars.iter().for_each(|&(_, tensor)| used[tensor] = true);
+        let tensors: Vec<_> =
+            scalars.iter().map(|&(key, n)| (key, self.selection.recipe(n))).collect();
         read_scalars(self.catalog, &tensors)
     }
 }

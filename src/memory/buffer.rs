@@ -39,7 +39,7 @@ struct Region {
 }
 
 /// One large tensor's memory, or a slab of small ones.
-pub(super) struct Allocation {
+pub(crate) struct Allocation {
     pub block: Block,
     pub charge: Charge,
     /// Only a slab has this.
@@ -58,7 +58,7 @@ impl Drop for Allocation {
     }
 }
 
-pub(super) enum Block {
+pub(crate) enum Block {
     Host(HostBlock),
     Cuda(DeviceBlock),
     Backend(ForeignBlock),
@@ -67,7 +67,7 @@ pub(super) enum Block {
 }
 
 /// Where a buffer's bytes are, for copying them.
-pub(super) enum Place<'a> {
+pub(crate) enum Place<'a> {
     Host(&'a [u8]),
     Cuda(Span<'a>),
     Backend(&'a ForeignBlock, usize),
@@ -77,7 +77,7 @@ impl Buffer {
     /// # Safety
     ///
     /// `range` is inside the allocation and overlaps no other buffer made from it.
-    pub(super) unsafe fn new(allocation: Arc<Allocation>, range: Range<usize>) -> Self {
+    pub(crate) unsafe fn new(allocation: Arc<Allocation>, range: Range<usize>) -> Self {
         Self(Arc::new(Region::new(allocation, range, Users::default())))
     }
 
@@ -86,14 +86,14 @@ impl Buffer {
     }
 
     /// All `len` bytes of a new allocation, which is to be filled and cut into `tensors` parts.
-    pub(super) fn whole(block: Block, charge: Charge, len: usize, tensors: usize) -> Self {
+    pub(crate) fn whole(block: Block, charge: Charge, len: usize, tensors: usize) -> Self {
         let occupancy = (tensors > 1 && len > 0).then(|| Mutex::new(Occupancy::full(len)));
         Self::sole(Allocation { block, charge, occupancy }, 0..len, Users::default())
     }
 
     /// All `len` bytes of memory that is borrowed from another framework.
     #[cfg(feature = "dlpack")]
-    pub(super) fn borrowed(
+    pub(crate) fn borrowed(
         allocation: Allocation,
         len: usize,
         users: Users,
@@ -106,7 +106,7 @@ impl Buffer {
 
     /// Gives the allocation and the offset of a buffer that has no clone, so that the caller can
     /// split its range into smaller buffers. The range stays in use, and does not become a hole.
-    pub(super) fn into_allocation(mut self) -> (Arc<Allocation>, usize) {
+    pub(crate) fn into_allocation(mut self) -> (Arc<Allocation>, usize) {
         let region = self.exclusive().expect("a new buffer has no clone");
         (region.allocation.clone(), std::mem::take(&mut region.range).start)
     }
@@ -125,20 +125,20 @@ impl Buffer {
         self.0.bools.store(true, Relaxed);
     }
 
-    pub(super) fn is_borrowed(&self) -> bool {
+    pub(crate) fn is_borrowed(&self) -> bool {
         self.0.borrowed
     }
 
-    pub(super) fn was_lent(&self) -> bool {
+    pub(crate) fn was_lent(&self) -> bool {
         self.0.lent.load(Relaxed)
     }
 
-    pub(super) fn holds_bools(&self) -> bool {
+    pub(crate) fn holds_bools(&self) -> bool {
         self.0.bools.load(Relaxed)
     }
 
     /// Whether the bytes may be written in place.
-    pub(super) fn is_exclusive(&mut self) -> bool {
+    pub(crate) fn is_exclusive(&mut self) -> bool {
         self.exclusive().is_some()
     }
 
@@ -185,20 +185,20 @@ impl Buffer {
     }
 
     /// Sorts the buffers of one allocation together, in the order in which they lie.
-    pub(super) fn position(&self) -> (usize, usize) {
+    pub(crate) fn position(&self) -> (usize, usize) {
         (Arc::as_ptr(&self.0.allocation).addr(), self.0.range.start)
     }
 
-    pub(super) fn allocation(&self) -> &Arc<Allocation> {
+    pub(crate) fn allocation(&self) -> &Arc<Allocation> {
         &self.0.allocation
     }
 
     /// How many buffers share these bytes, this one included.
-    pub(super) fn handles(&self) -> usize {
+    pub(crate) fn handles(&self) -> usize {
         Arc::strong_count(&self.0)
     }
 
-    pub(super) fn place(&self) -> Place<'_> {
+    pub(crate) fn place(&self) -> Place<'_> {
         let Region { allocation, range, users, .. } = &*self.0;
         match &allocation.block {
             // SAFETY: only `host_mut` writes here, and `&self` rules that out.
@@ -230,7 +230,7 @@ impl Buffer {
         self.downcast().inspect(|_| self.0.lent.store(true, Relaxed))
     }
 
-    pub(super) fn downcast<M: DeviceMemory>(&self) -> Result<MemoryRef<'_, M>> {
+    pub(crate) fn downcast<M: DeviceMemory>(&self) -> Result<MemoryRef<'_, M>> {
         let Region { allocation, range, .. } = &*self.0;
         let memory = match &allocation.block {
             Block::Backend(block) => block.downcast(),
@@ -251,7 +251,7 @@ impl Buffer {
         CudaRef::new(self.span_for(stream)?, self.len(), stream)
     }
 
-    pub(super) fn span_for(&self, stream: &CudaStream) -> Result<Span<'_>> {
+    pub(crate) fn span_for(&self, stream: &CudaStream) -> Result<Span<'_>> {
         let gpu = stream.context().ordinal();
         match self.place() {
             Place::Cuda(span) if self.memory().index() == gpu => Ok(span),

@@ -12,7 +12,7 @@ use crate::error::{Result, err};
 
 /// One of a backend's devices.
 #[derive(Clone)]
-pub(super) struct ForeignDevice {
+pub(crate) struct ForeignDevice {
     pub backend: Arc<dyn Backend>,
     pub index: usize,
 }
@@ -43,7 +43,7 @@ impl ForeignDevice {
 }
 
 /// One of a backend's allocations. It is `None` only while it is dropped.
-pub(super) struct ForeignBlock(Option<Box<dyn DeviceMemory>>);
+pub(crate) struct ForeignBlock(Option<Box<dyn DeviceMemory>>);
 
 impl ForeignBlock {
     fn memory(&self) -> &dyn DeviceMemory {
@@ -104,7 +104,7 @@ impl Drop for ForeignBlock {
     }
 }
 
-pub(super) fn contain<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn contain<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     panic::catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or_else(|| payload.downcast_ref::<&str>().copied());

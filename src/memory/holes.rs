@@ -18,7 +18,6 @@ use std::{mem, ptr};
 
 use super::buffer::{Allocation, Block, Buffer};
 use super::cuda::PendingWork;
-use super::layout::Slab;
 use super::{is_pageable, ledger, lock};
 use crate::device::Device;
 
@@ -29,7 +28,7 @@ const MAX_UNSWEPT_SLABS: usize = 4;
 /// of its own, and keeps a slab alive that might have been freed a moment later.
 const TOLERATED_HOLE_BYTES: usize = 8 << 20;
 
-/// A hole of this size is worth that copy. So is one that takes a quarter of a new slab.
+/// A hole of this size is worth that copy.
 const WORTH_A_COPY: usize = 128 << 10;
 
 /// No allocation is dropped under this lock, because dropping one takes it.
@@ -45,7 +44,7 @@ fn releases_pages(memory: Device) -> bool {
 
 /// How much of a slab is in use, and the dropped ranges that have not been handed on yet.
 #[derive(Default)]
-pub(super) struct Occupancy {
+pub(crate) struct Occupancy {
     used: usize,
     dropped: Vec<Range<usize>>,
     dropped_bytes: usize,
@@ -83,7 +82,7 @@ struct Vacated {
 }
 
 /// Notes that no tensor has `range` of an allocation any more.
-pub(super) fn vacate(slab: &Arc<Allocation>, range: Range<usize>) {
+pub(crate) fn vacate(slab: &Arc<Allocation>, range: Range<usize>) {
     // The last tensor takes the whole slab with it.
     let Some(occupancy) = slab.occupancy.as_ref().filter(|_| Arc::strong_count(slab) > 1) else {
         return;
@@ -110,7 +109,7 @@ pub(super) fn vacate(slab: &Arc<Allocation>, range: Range<usize>) {
 }
 
 /// Forgets the holes of an allocation that is being freed.
-pub(super) fn forget(slab: &Allocation) {
+pub(crate) fn forget(slab: &Allocation) {
     if slab.occupancy.as_ref().is_some_and(|occupancy| lock(occupancy).was_thinned) {
         let id = ptr::from_ref(slab).addr();
         // Its events are destroyed after the lock is released.
@@ -124,7 +123,7 @@ pub(super) fn forget(slab: &Allocation) {
 }
 
 /// Gives the system the pages that it can have, so that the ledger tells what is held.
-pub(super) fn release_pages(memory: Device) {
+pub(crate) fn release_pages(memory: Device) {
     if releases_pages(memory) {
         sweep(memory, false);
     }
@@ -168,30 +167,43 @@ fn take_idle_ranges(slab: &Allocation) -> Vec<Range<usize>> {
     }
 }
 
-/// Moves pieces from `slabs`, which are all for one memory, into its holes, if that is called for.
-/// Gives each hole that was taken with the pieces for it, and leaves the rest in `slabs`.
-pub(super) fn reuse(
-    slabs: &mut Vec<Slab>,
-    may_move: impl Fn(&Slab) -> bool,
-) -> Vec<(Slab, Buffer)> {
-    let memory = slabs[0].device.memory();
-    let room = ledger::limit_and_room(memory).map_or(u64::MAX, |(_, room)| room);
+/// Readies the holes of `memory` for a batch of `total` bytes. If they are to be filled, gives the
+/// length from which one is worth it.
+pub(crate) fn shortest_worth_filling(memory: Device, total: u64) -> Option<usize> {
     // Without the holes such a batch would fail, so it waits for them, and takes the smallest too.
-    let is_tight = room < Slab::total(slabs);
+    let is_tight = ledger::limit_and_room(memory).is_some_and(|(_, room)| room < total);
     sweep(memory, is_tight);
-    let mut taken = Vec::new();
-    if !releases_pages(memory)
-        && (is_tight || with_holes(memory, |holes| holes.bytes) > TOLERATED_HOLE_BYTES)
-    {
-        for slab in slabs.iter_mut().filter(|slab| slab.has_small_tensors() && may_move(slab)) {
-            let least = if is_tight { 0 } else { WORTH_A_COPY.min(slab.len / 4) };
-            while let Some(part) = with_holes(memory, |holes| holes.take(slab, least)) {
-                taken.push(part);
+    let are_many = || with_holes(memory, |holes| holes.bytes) > TOLERATED_HOLE_BYTES;
+    let shortest = if is_tight { 0 } else { WORTH_A_COPY };
+    (!releases_pages(memory) && (is_tight || are_many())).then_some(shortest)
+}
+
+/// Takes the smallest hole of `wanted` bytes, or else the largest, if it has `least`. `use_front`
+/// is told its length, and says how much of that it needs.
+pub(crate) fn take(
+    memory: Device,
+    (least, wanted): (usize, usize),
+    use_front: impl FnOnce(usize) -> usize,
+) -> Option<Buffer> {
+    with_holes(memory, |holes| {
+        loop {
+            let fitting = holes.slabs.range((wanted, 0, 0)..).next();
+            let (&(len, id, start), slab) = fitting.or(holes.slabs.last_key_value())?;
+            if len < least {
+                return None;
             }
+            let slab = slab.upgrade();
+            holes.remove(id, start);
+            let Some(slab) = slab else { continue };
+            let used = start..start + use_front(len).min(len);
+            if used.len() < len {
+                holes.add(&slab, used.end..start + len);
+            }
+            slab.occupancy.iter().for_each(|occupancy| lock(occupancy).used += used.len());
+            // SAFETY: the range was a hole, and is one no more.
+            return Some(unsafe { Buffer::new(slab, used) });
         }
-        slabs.retain(|slab| !slab.pieces.is_empty());
-    }
-    taken
+    })
 }
 
 /// The holes of one memory. A slab is known by the address of its [`Allocation`].
@@ -233,29 +245,5 @@ impl Holes {
         self.slabs.remove(&(end - start, id, start));
         self.bytes -= end - start;
         Some(end)
-    }
-
-    /// Takes the smallest hole that holds all of `new`, or else the largest, if it has `least` bytes.
-    /// The leading pieces of `new` that fit go with it.
-    fn take(&mut self, new: &mut Slab, least: usize) -> Option<(Slab, Buffer)> {
-        let least = least.min(new.len).max(new.pieces.first()?.len);
-        loop {
-            let fitting = self.slabs.range((new.len, 0, 0)..).next();
-            let (&(len, id, start), slab) = fitting.or(self.slabs.last_key_value())?;
-            if len < least {
-                return None;
-            }
-            let slab = slab.upgrade();
-            self.remove(id, start);
-            let Some(slab) = slab else { continue };
-            let part = new.split_front(len);
-            let used = start..start + part.len;
-            if part.len < len {
-                self.add(&slab, used.end..start + len);
-            }
-            slab.occupancy.iter().for_each(|occupancy| lock(occupancy).used += part.len);
-            // SAFETY: the range was a hole, and is one no more.
-            return Some((part, unsafe { Buffer::new(slab, used) }));
-        }
     }
 }

@@ -41,13 +41,13 @@ impl Device {
 }
 
 /// The device's limit and the room left under it, if it has one.
-pub(super) fn limit_and_room(device: Device) -> Option<(u64, u64)> {
+pub(crate) fn limit_and_room(device: Device) -> Option<(u64, u64)> {
     with_account(device, |a| a.limit.map(|limit| (limit, limit.saturating_sub(a.used))))
 }
 
 /// Bytes on a device's account, given back when dropped.
 #[derive(Debug)]
-pub(super) struct Charge {
+pub(crate) struct Charge {
     device: Device,
     bytes: AtomicU64,
 }

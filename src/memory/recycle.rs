@@ -14,13 +14,13 @@ use crate::error::Result;
 #[derive(Default)]
 pub(crate) struct Recycler(Arc<Returned>);
 
-struct Turn {
+struct Run {
     spare: Vec<HostBlock>,
     home: Weak<Returned>,
 }
 
 thread_local! {
-    static TURN: RefCell<Option<Turn>> = const { RefCell::new(None) };
+    static RUN: RefCell<Option<Run>> = const { RefCell::new(None) };
 }
 
 impl Recycler {
@@ -30,20 +30,20 @@ impl Recycler {
         let last = std::mem::take(&mut self.0);
         let spare = std::mem::take(&mut *lock(&last));
         drop(last);
-        TURN.set(Some(Turn { spare, home: Arc::downgrade(&self.0) }));
+        RUN.set(Some(Run { spare, home: Arc::downgrade(&self.0) }));
         let made = make();
-        TURN.set(None);
+        RUN.set(None);
         made
     }
 }
 
 /// [`HostBlock::allocate`], unless a [`Recycler`] runs on this thread and has blocks that fit.
-pub(super) fn allocate(lens: &[usize]) -> Result<Vec<HostBlock>> {
-    let recycled = TURN.try_with(|turn| turn.borrow_mut().as_mut().map(|turn| turn.allocate(lens)));
+pub(crate) fn allocate(lens: &[usize]) -> Result<Vec<HostBlock>> {
+    let recycled = RUN.try_with(|run| run.borrow_mut().as_mut().map(|run| run.allocate(lens)));
     recycled.ok().flatten().unwrap_or_else(|| HostBlock::allocate(lens))
 }
 
-impl Turn {
+impl Run {
     fn allocate(&mut self, lens: &[usize]) -> Result<Vec<HostBlock>> {
         let mut missing = Vec::new();
         let reuse = |&len: &usize| {
@@ -67,7 +67,7 @@ mod tests {
     use super::*;
 
     /// Blocks of these lengths, and what each began with before it was filled with `mark`.
-    fn turn(recycler: &mut Recycler, lens: &[usize], mark: u8) -> (Vec<HostBlock>, Vec<u8>) {
+    fn run(recycler: &mut Recycler, lens: &[usize], mark: u8) -> (Vec<HostBlock>, Vec<u8>) {
         let mut blocks = recycler.run(|| allocate(lens)).unwrap();
         let found = blocks.iter_mut().map(|b| std::mem::replace(&mut b.bytes_mut()[0], mark));
         let found = found.collect();
@@ -75,12 +75,12 @@ mod tests {
     }
 
     #[test]
-    fn only_dropped_blocks_of_the_last_turn_are_reused() {
+    fn only_dropped_blocks_of_the_last_run_are_reused() {
         let mut recycler = Recycler::default();
-        assert_eq!(turn(&mut recycler, &[256, 4 << 20, 512], 1).1, [0, 0, 0]);
-        let (held, found) = turn(&mut recycler, &[4 << 20, 768, 256], 2);
+        assert_eq!(run(&mut recycler, &[256, 4 << 20, 512], 1).1, [0, 0, 0]);
+        let (held, found) = run(&mut recycler, &[4 << 20, 768, 256], 2);
         assert_eq!(found, [1, 0, 1]);
-        assert_eq!(turn(&mut recycler, &[512, 256], 3).1, [0, 0]);
+        assert_eq!(run(&mut recycler, &[512, 256], 3).1, [0, 0]);
         drop(held);
         assert_eq!(lock(&recycler.0).len(), 2);
         assert_eq!(allocate(&[512]).unwrap()[0].bytes_mut()[0], 0);

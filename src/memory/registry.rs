@@ -19,7 +19,7 @@ struct Registered {
 }
 
 /// Who serves a device.
-pub(super) enum Location {
+pub(crate) enum Location {
     Host,
     Pinned,
     Cuda(usize),
@@ -110,7 +110,7 @@ fn backends(kind: DeviceType) -> Vec<Registered> {
 }
 
 /// Every device that is not the host, best first. wgpu starts only if the caller reads that far.
-pub(super) fn accelerators() -> impl Iterator<Item = Device> {
+pub(crate) fn accelerators() -> impl Iterator<Item = Device> {
     let of_type = |kind| (0..cards(kind).len()).flat_map(move |n| Device::checked(kind, n as u128));
     [DeviceType::Cuda, DeviceType::Mlu, DeviceType::Npu, DeviceType::Musa, DeviceType::Wgpu]
         .into_iter()
@@ -144,7 +144,7 @@ fn card(device: Device) -> Result<Card> {
     bail!(DeviceUnavailable, "{device} is not available: {reason}")
 }
 
-pub(super) fn locate(device: Device) -> Result<Location> {
+pub(crate) fn locate(device: Device) -> Result<Location> {
     match device.device_type() {
         DeviceType::Pinned => cuda::device_count().map(|_| Location::Pinned).map_err(|reason| {
             err!(DeviceUnavailable, "pinned memory comes from CUDA, and {reason}")
@@ -158,7 +158,7 @@ pub(super) fn locate(device: Device) -> Result<Location> {
 }
 
 /// Waits for the library's copies to a device.
-pub(super) fn synchronize(device: Device) -> Result<()> {
+pub(crate) fn synchronize(device: Device) -> Result<()> {
     let landed = match locate(device)? {
         Location::Host | Location::Pinned => Ok(()),
         Location::Cuda(ordinal) => cuda::synchronize(ordinal),

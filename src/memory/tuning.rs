@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::sync::{LazyLock, Mutex};
 
-use super::{layout, lock};
+use super::{LARGE, lock};
 
 static CURRENT: Mutex<Tuning> = Mutex::new(Tuning::new());
 
@@ -22,7 +22,7 @@ static CORES: LazyLock<usize> =
 #[must_use = "nothing changes until `apply` is called"]
 pub struct Tuning {
     threads: Option<usize>,
-    pub(super) chunk_bytes: usize,
+    pub(crate) chunk_bytes: usize,
     ring_buffers: Option<usize>,
 }
 
@@ -41,7 +41,7 @@ impl Tuning {
     /// The size of one copy, one slab and one ring buffer: whole MiB, from 1 MiB to 1 GiB. The
     /// default is 4 MiB.
     pub fn chunk_bytes(self, bytes: usize) -> Self {
-        let chunk_bytes = bytes.clamp(layout::LARGE, 1 << 30).next_multiple_of(layout::LARGE);
+        let chunk_bytes = bytes.clamp(LARGE, 1 << 30).next_multiple_of(LARGE);
         Self { chunk_bytes, ..self }
     }
 
@@ -56,16 +56,16 @@ impl Tuning {
         *lock(&CURRENT) = self;
     }
 
-    pub(super) fn current() -> Self {
+    pub(crate) fn current() -> Self {
         *lock(&CURRENT)
     }
 
     /// How many threads to use for work that could keep `useful` of them busy.
-    pub(super) fn threads_for(self, useful: usize) -> usize {
+    pub(crate) fn threads_for(self, useful: usize) -> usize {
         if useful <= 1 { 1 } else { useful.min(self.threads.unwrap_or_else(|| CORES.min(64))) }
     }
 
-    pub(super) fn ring_len(self) -> usize {
+    pub(crate) fn ring_len(self) -> usize {
         self.ring_buffers.unwrap_or_else(|| 2 * self.threads_for(16))
     }
 }

@@ -1,6 +1,7 @@
 //! Dotted paths to the nodes of a tree, and patterns for them.
 
 mod key_path;
+pub mod layers;
 mod pattern;
 
 pub use key_path::KeyPath;

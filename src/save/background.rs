@@ -8,7 +8,7 @@ use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
 use std::{panic, process, thread};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, escaped};
 use crate::memory::lock;
 use crate::store::sys;
 
@@ -87,13 +87,8 @@ pub(super) fn report(error: &Error) {
 }
 
 fn print(message: &str) {
-    let mut line = String::from("paramtree: ");
-    for c in message.chars() {
-        // A path may hold anything, and a terminal would act on a control character.
-        if matches!(c, '"' | '\'' | '\\') { line.push(c) } else { line.extend(c.escape_debug()) }
-    }
     // There is nowhere left to report a failure to.
-    let _ = writeln!(io::stderr(), "{line}");
+    let _ = writeln!(io::stderr(), "paramtree: {}", escaped(message));
 }
 
 /// Runs a save's callback, so that [`finish_all`] can tell if it never returns.

@@ -2,8 +2,9 @@
 
 use crate::catalog::{Contents, TensorBytes};
 use crate::dtype::{DType, byte_len, cast};
+use crate::engine::Piece;
 use crate::error::{Result, bail};
-use crate::memory::{Piece, grow_to};
+use crate::memory::grow_to;
 
 /// A source whose floats come out in another dtype.
 pub(super) struct Cast<'a> {
@@ -79,7 +80,7 @@ impl<'a> Cast<'a> {
     /// The same elements before their cast, to go at `at`.
     fn uncast(&self, piece: &Piece, at: usize) -> Piece {
         let Change { from, to, .. } = self.changes[piece.item];
-        let scale = |bytes: usize| bytes / to.size() * from.size();
+        let scale = |bytes| to.block().rescale(bytes, from.block());
         Piece { item: piece.item, offset: scale(piece.offset), at, len: scale(piece.len) }
     }
 }

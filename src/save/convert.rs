@@ -5,9 +5,9 @@ use std::path::Path;
 use super::Save;
 use crate::catalog::read::{Job, Reader, Session, total_bytes};
 use crate::catalog::{Contents, Stored, TensorBytes};
+use crate::engine::{Observer, Piece};
 use crate::error::Result;
 use crate::load::{Listing, Load};
-use crate::memory::{Observer, Piece};
 
 /// Copies a checkpoint of any format into one that can be saved, with its ties, plain values,
 /// settings and metadata.
@@ -48,21 +48,13 @@ pub fn convert(from: impl Into<Load>, to: impl Into<Save>) -> Result<()> {
 }
 
 fn contents<'a>(listing: &Listing<'a>) -> Contents<'a> {
-    let stored = |job: &Job<'a>| Stored {
-        key: job.key,
-        aliases: Vec::new(),
-        dtype: job.dtype,
-        shape: job.recipe.shape(),
-        role: None,
-    };
-    let mut tensors: Vec<_> = listing.jobs.iter().map(stored).collect();
-    for (key, job) in listing.keys().filter(|&(key, job)| key != listing.jobs[job].key) {
-        tensors[job].aliases.push(key);
-    }
+    let describe = |job: usize| (listing.jobs[job].dtype, listing.jobs[job].recipe.shape(), None);
+    let tensors = Stored::list(listing.keys(), describe);
     let metadata = listing.catalog.metadata.iter().map(|(k, v)| (&**k, &**v)).collect();
     let (values, settings) = (listing.values.clone(), listing.settings().collect());
     let path = listing.catalog.path.as_deref();
-    let origin = path.and_then(|path| if path.is_dir() { Some(path) } else { path.parent() });
+    let origin = path
+        .and_then(|path| if crate::store::is_folder(path) { Some(path) } else { path.parent() });
     Contents { tensors, values, settings, metadata, origin }
 }
 

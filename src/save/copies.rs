@@ -5,8 +5,8 @@
 //! at random values.
 
 use crate::catalog::{Contents, Stored, TensorBytes};
+use crate::engine::Piece;
 use crate::error::Result;
-use crate::memory::Piece;
 
 /// A source that gives each key a tensor of its own.
 pub(super) struct Copies<'a> {

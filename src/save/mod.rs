@@ -2,7 +2,7 @@
 //!
 //! A save has three stages. The format decides every byte but the tensors', and refuses what it
 //! cannot hold before the disk is touched. A [`Feed`] streams the tensors into those files.
-//! [`replace`] puts them in the earlier checkpoint's place, once [`queue`] says that the saves
+//! The store puts them in the earlier checkpoint's place, once [`queue`] says that the saves
 //! which started before this one have ended.
 
 mod background;
@@ -12,12 +12,8 @@ mod copies;
 mod dtypes;
 mod options;
 mod queue;
-mod replace;
 mod snapshot;
 mod target;
-
-use std::fs::File;
-use std::path::Path;
 
 use self::background::watching;
 use self::cast::Cast;
@@ -27,16 +23,14 @@ use self::dtypes::{Dtypes, Kept};
 pub use self::options::{Save, SaveHandle};
 pub(crate) use self::options::{save, save_in_background};
 use self::queue::Ticket;
-use self::replace::{Draft, Overwrite};
-use self::target::Target;
 use crate::catalog::{Contents, TensorBytes};
+use crate::engine::Observer;
 use crate::error::{Quoted, Result, bail};
 use crate::format::{Feed, Format, Layout, denies_ties, shadowing, shards};
-use crate::memory::Observer;
-use crate::store::Output;
+use crate::store::{self, Files, Target};
 
 /// The options of [`Save`] that shape the files.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Options {
     pub sync: bool,
     pub atomic: bool,
@@ -46,35 +40,9 @@ struct Options {
     pub slash_names: bool,
 }
 
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            sync: true,
-            atomic: true,
-            overwrite: true,
-            max_shard_bytes: None,
-            dtypes: Dtypes::default(),
-            slash_names: false,
-        }
-    }
-}
-
-/// Where a save goes, and its place in the order of this process's saves to there.
-struct Destination {
-    target: Target,
-    ticket: Ticket,
-}
-
-impl Destination {
-    pub fn reserve(path: &Path, options: &Options) -> Result<Self> {
-        let target = Target::resolve(path, options)?;
-        Ok(Self { ticket: Ticket::take(&target.file())?, target })
-    }
-}
-
 /// Writes a checkpoint, and returns the tensors that its dtype did not narrow.
 fn write<'a>(
-    Destination { target, ticket }: Destination,
+    (target, format, ticket): (Target, Format, Ticket),
     options: &Options,
     mut contents: Contents<'a>,
     source: &mut dyn TensorBytes,
@@ -88,12 +56,13 @@ fn write<'a>(
              many to hold open; save to another folder"
         );
     }
-    // The commit looks again. This spares writing what cannot be committed.
-    replace::check_replaceable(&target)?;
+    // This spares writing what cannot be committed.
+    let store = store::of(&target.folder);
+    store.check_replaceable(&target)?;
     check_visible(&target, &ticket)?;
-    let (dtypes, kept) = options.dtypes.choose(&contents.tensors, target.format)?;
+    let (dtypes, kept) = options.dtypes.choose(&contents.tensors, format)?;
     let mut cast = Cast::new(&mut contents, dtypes, source);
-    let has_aliases = target.format == Format::Safetensors
+    let has_aliases = format == Format::Safetensors
         && contents.tensors.iter().any(|tensor| !tensor.aliases.is_empty());
     let mut folders = contents.origin.into_iter().chain([&*target.folder]);
     let source: &mut dyn TensorBytes = match has_aliases && folders.any(denies_ties) {
@@ -103,41 +72,21 @@ fn write<'a>(
     contents.check()?;
 
     let parts = shards::write::split(&contents.tensors, options.max_shard_bytes);
-    let layouts = target.format.lay_out(&contents, &parts, options.slash_names)?;
+    let layouts = format.lay_out(&contents, &parts, options.slash_names)?;
     let order = layouts.iter().flat_map(Layout::tensors).collect();
     let report = |done, total| watching(|| observer.report(done, total));
     let mut feed = Feed::new(&contents.tensors, order, source, &report)?;
-    let mut fill = |file: &File, layout: &Layout| -> Result<()> {
-        // Where no rename follows, a file that was cut off must not look whole.
-        let reserve = if options.atomic { layout.least_len(&contents.tensors) } else { 0 };
-        let mut output = Output::new(file, reserve, options.sync)?;
-        layout.write(&mut feed, &mut output)?;
-        Ok(output.finish()?)
+    let files = Files {
+        least_lens: layouts.iter().map(|layout| layout.least_len(&contents.tensors)).collect(),
+        sharded: parts.len() > 1 || (target.named_by_index && !contents.tensors.is_empty()),
+        write: &mut |n, mut out| layouts[n].write(&mut feed, &mut out),
+        index: &|names| shards::write::index(&contents.tensors, &parts, names, format),
+        wait_for_turn: &|| {
+            ticket.wait_for_earlier();
+            check_visible(&target, &ticket)
+        },
     };
-
-    let sharded = parts.len() > 1 || (target.named_by_index && !contents.tensors.is_empty());
-    let index =
-        |names: &[String]| shards::write::index(&contents.tensors, &parts, names, target.format);
-    let changed_folders = target.create_folder()?;
-    if options.sync {
-        changed_folders.into_iter().try_for_each(replace::sync_folder)?;
-    }
-    if options.atomic {
-        let mut draft = Draft::begin(&target, options.sync)?;
-        for layout in &layouts {
-            match sharded {
-                true => fill(&draft.add_shard()?, layout)?,
-                false => fill(draft.head(), layout)?,
-            }
-        }
-        ticket.wait_for_earlier();
-        check_visible(&target, &ticket)?;
-        draft.commit(&index)?;
-    } else {
-        ticket.wait_for_earlier();
-        let overwrite = Overwrite::begin(&target, if sharded { parts.len() } else { 0 })?;
-        overwrite.write(|n, file| fill(file, &layouts[n]), &index, options.sync)?;
-    }
+    store.write(&target, files)?;
     Ok(kept)
 }
 

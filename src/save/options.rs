@@ -8,11 +8,13 @@ use std::sync::{Arc, Mutex};
 
 use super::background::{Background, report, watching};
 use super::snapshot::Snapshot;
-use super::{Destination, Kept, Options};
+use super::target::resolve;
+use super::{Format, Kept, Options, Target, Ticket};
 use crate::catalog::{Contents, TensorBytes};
 use crate::dtype::DType;
+use crate::engine::{Observer, Progress};
 use crate::error::{Error, Quoted, Result};
-use crate::memory::{Observer, Progress, lock};
+use crate::memory::lock;
 use crate::path::Pattern;
 use crate::tree::DeviceResident;
 
@@ -69,7 +71,7 @@ impl Save {
     pub fn new(path: impl AsRef<Path>) -> Self {
         Self {
             path: path.as_ref().into(),
-            options: Options::default(),
+            options: Options { sync: true, atomic: true, overwrite: true, ..Options::default() },
             metadata: BTreeMap::new(),
             observer: Observer::default(),
             on_kept: None,
@@ -187,7 +189,9 @@ impl Save {
 
     /// Fixes what the path means, and the order among saves to it.
     fn start(self) -> Started {
-        Started { destination: Destination::reserve(&self.path, &self.options), save: self }
+        let queued =
+            |(to, format): (Target, _)| Ticket::take(&to.file()).map(|it| (to, format, it));
+        Started { destination: resolve(&self.path, &self.options).and_then(queued), save: self }
     }
 
     fn tell_of(&self, kept: &Kept<'_>) {
@@ -212,7 +216,7 @@ impl Save {
 /// A save that later ones to its path wait for.
 pub(super) struct Started {
     save: Save,
-    destination: Result<Destination>,
+    destination: Result<(Target, Format, Ticket)>,
 }
 
 impl Started {

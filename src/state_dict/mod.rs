@@ -15,7 +15,7 @@ use crate::catalog::read::read_all;
 use crate::error::{Quoted, Result, bail};
 use crate::load::{Listing, Load, Origin};
 use crate::tensor::{AnyTensor, Role};
-use crate::tree::{DeviceResident, Inventory, Item, Walker, WalkerMut, saved_keys};
+use crate::tree::{DeviceResident, Inventory, Item, Walker, WalkerMut};
 use crate::value::{self, Plain};
 
 /// Tensors by key, in the order in which they were stored or inserted.
@@ -90,21 +90,16 @@ impl StateDict {
 
     /// What saving `tree` would store. The tensors share their data with its leaves.
     pub(crate) fn of(tree: &(impl DeviceResident + ?Sized)) -> Result<Self> {
-        let mut inventory = Inventory::take(tree, |_, value| Plain::from_serialize(&value))?;
-        let settings = inventory.take_settings();
-        let Inventory { mut leaves, values, metadata, .. } = inventory;
-        leaves.retain(|item| saved_keys(&item.names).next().is_some());
+        let inventory = Inventory::for_saving(tree)?;
+        let leaves = &inventory.leaves;
         let is_parameter = |item: &Item| item.as_leaf().role() == Role::Parameter;
         let has_parameters = leaves.iter().any(is_parameter);
         let is_state = |item: &Item| item.is_state() || (has_parameters && !is_parameter(item));
-        let state = (0..leaves.len()).filter(|&slot| is_state(&leaves[slot])).collect();
-        let (tensors, names): (_, Vec<_>) =
-            leaves.into_iter().map(|it| (it.tensor, it.names)).unzip();
-        let keys = names.iter().zip(0..).flat_map(|(it, n)| saved_keys(it).map(move |k| (k, n)));
-        let values = (values.iter())
-            .flat_map(|(names, value)| saved_keys(names).map(|key| (key.into(), value.clone())));
-        let (mut tensors, values) = (Table::new(tensors, keys), values.collect());
-        tensors.state = state;
+        let tensors = leaves.iter().map(|leaf| leaf.tensor.clone()).collect();
+        let mut tensors = Table::new(tensors, inventory.tensor_keys());
+        tensors.state = (0..leaves.len()).filter(|&slot| is_state(&leaves[slot])).collect();
+        let values = inventory.value_keys().map(|(key, it)| (key.into(), it.clone())).collect();
+        let (settings, metadata) = (inventory.declared.settings, inventory.declared.metadata);
         Ok(Self { tensors, values, settings, metadata, has_python_values: false })
     }
 

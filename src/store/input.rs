@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::path::Path;
 use std::{fmt, io};
 
-use super::file::LocalFile;
+use super::local::LocalFile;
 use super::{BLOCK, GAP, ReadAt};
+use crate::engine::{self, Piece};
 use crate::error::{Error, Result, bail};
-use crate::memory::{self, Piece};
+use crate::memory::{self};
 use crate::tensor::AnyTensor;
 
 /// It prints as its name.
@@ -37,12 +38,11 @@ impl<B: AsRef<[u8]> + Send + Sync> ReadAt for InMemory<B> {
 
 impl Input {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = LocalFile::open(path)?;
-        Ok(Self {
-            name: path.display().to_string().into(),
-            len: file.len(),
-            data: Data::File(file),
-        })
+        super::of(path).open(path)
+    }
+
+    pub(super) fn from_file(path: &Path, file: LocalFile) -> Self {
+        Self { name: path.display().to_string().into(), len: file.len(), data: Data::File(file) }
     }
 
     pub fn from_reader(name: &str, reader: impl ReadAt + 'static) -> Result<Self> {
@@ -56,7 +56,7 @@ impl Input {
         Self { name, len, data: Data::Reader(Box::new(InMemory(bytes))) }
     }
 
-    /// Reading a tensor that is not on the host calls into [`memory`].
+    /// Reading a tensor that is not on the host calls into [`engine`].
     pub fn from_tensor(tensor: AnyTensor) -> Self {
         let len = tensor.buffer().map_or(0, |buffer| buffer.len() as u64);
         Self { name: "the state dict".into(), len, data: Data::Tensor(tensor) }
@@ -90,6 +90,12 @@ impl Input {
         if let Data::Reader(reader) = &self.data { reader.gap_bytes() } else { GAP }
     }
 
+    /// See [`ReadAt::requests_in_flight`].
+    pub fn requests_in_flight(&self) -> Option<usize> {
+        let Data::Reader(reader) = &self.data else { return None };
+        Some(reader.requests_in_flight()?.clamp(1, 256))
+    }
+
     pub fn len(&self) -> u64 {
         self.len
     }
@@ -120,7 +126,7 @@ impl Input {
                 .map_err(|error| Error::from(error).context(format_args!("cannot read {self}"))),
             Data::Tensor(tensor) => {
                 let piece = Piece { item: 0, offset: offset as usize, at: 0, len: out.len() };
-                memory::gather(&[(tensor.buffer()?, piece)], out)
+                engine::gather(&[(tensor.buffer()?, piece)], out)
             }
         }
     }

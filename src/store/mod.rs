@@ -1,15 +1,22 @@
-//! Where a checkpoint's bytes are: files, memory, tensors, or a reader of the user's.
+//! Where checkpoints are kept. A [`Store`] lists, opens, writes and commits; an [`Input`] is the
+//! bytes of one file, of a tensor, or of a user's [`ReadAt`].
 
-mod file;
+pub(crate) mod index;
 mod input;
-mod output;
+mod local;
+mod read_at;
 pub(crate) mod sys;
+mod target;
 
-use std::io;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
-pub(crate) use self::file::Stamp;
+pub(crate) use self::index::Index;
 pub(crate) use self::input::Input;
-pub(crate) use self::output::Output;
+use self::local::Stamp;
+pub use self::read_at::ReadAt;
+pub(crate) use self::target::Target;
+use crate::error::Result;
 
 /// Bytes handled at a time: few enough to stay in the L2 cache between a read and its cast or
 /// checksum, and enough to hide the cost of the system call.
@@ -17,64 +24,66 @@ pub(crate) const BLOCK: usize = 256 << 10;
 
 const GAP: u64 = 512;
 
-/// The bytes of one checkpoint file, wherever they are kept. Pass it to
-/// [`Checkpoint::from_reader`](crate::Checkpoint::from_reader).
-///
-/// Several threads read at once, in any order. The bytes must not change while a checkpoint uses
-/// them.
-///
-/// ```
-/// use std::io;
-///
-/// use paramtree::{Checkpoint, DeviceResident, ReadAt, StateDict, Tensor};
-///
-/// /// A checkpoint that starts some way into a larger file.
-/// struct Embedded {
-///     bundle: Vec<u8>,
-///     start: usize,
-/// }
-///
-/// impl ReadAt for Embedded {
-///     fn size(&self) -> io::Result<u64> {
-///         Ok((self.bundle.len() - self.start) as u64)
-///     }
-///
-///     fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
-///         out.copy_from_slice(&self.bundle[self.start + offset as usize..][..out.len()]);
-///         Ok(())
-///     }
-/// }
-///
-/// # let folder = tempfile::tempdir()?;
-/// # let path = folder.path().join("model.safetensors");
-/// # StateDict::from_iter([("embed", Tensor::<f32>::zeros(vec![100, 8])?)]).save(&path)?;
-/// let bundle = [b"my header".to_vec(), std::fs::read(&path)?].concat();
-/// let checkpoint = Checkpoint::from_reader("bundle", Embedded { bundle, start: 9 })?;
-/// assert_eq!(checkpoint.read("embed")?.shape(), [100, 8]);
-/// # Ok::<(), paramtree::Error>(())
-/// ```
-pub trait ReadAt: Send + Sync {
-    /// The length in bytes. It is asked for once.
-    fn size(&self) -> io::Result<u64>;
+/// All that formats and saves ask of the place where files are.
+pub(crate) trait Store {
+    /// What `path` is, once links are followed.
+    fn kind(&self, path: &Path) -> io::Result<Kind>;
 
-    /// Fills `out` with the bytes from `offset` on. They all lie within the [`size`](Self::size).
-    ///
-    /// `out` may hold old data. It may also be a buffer that moves wait for, so the call must not
-    /// move or load a tensor itself.
-    fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()>;
+    fn is_link(&self, path: &Path) -> bool;
 
-    /// How many bytes of tensors to ask for at once. Raise it where a request is costly.
-    ///
-    /// It counts from 256 KiB, the default, up to 64 MiB. Each thread may keep a buffer of this size.
-    /// No request fills more than one [chunk](crate::Tuning::chunk_bytes) of the tensors, and those
-    /// for joined, strided or compressed tensors stay small.
-    fn request_bytes(&self) -> usize {
-        BLOCK
-    }
+    fn stamp(&self, path: &Path) -> Option<Stamp>;
 
-    /// The most unwanted bytes between two small tensors that are worth reading, to get both in
-    /// one request. The default is 512, which covers the header of a zip member.
-    fn gap_bytes(&self) -> u64 {
-        GAP
-    }
+    /// Text that all the names of one file have in common, if there is any.
+    fn identity(&self, path: &Path) -> Option<String>;
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>>;
+
+    fn open(&self, path: &Path) -> Result<Input>;
+
+    /// Fails if a checkpoint is at `target` that may not be replaced. A commit looks again.
+    fn check_replaceable(&self, target: &Target) -> Result<()>;
+
+    /// Writes the files, and puts them in the place of the earlier checkpoint.
+    fn write(&self, target: &Target, files: Files<'_>) -> Result<()>;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    File,
+    Folder,
+    /// Such as a pipe or a device.
+    Other,
+}
+
+/// The files of one checkpoint: a single one, or shards and then their index.
+pub(crate) struct Files<'a> {
+    /// For each file but the index, a length that it is sure to reach.
+    pub least_lens: Vec<u64>,
+    pub sharded: bool,
+    /// Writes the file of that number. They are asked for in order.
+    pub write: &'a mut dyn FnMut(usize, &mut dyn Write) -> Result<()>,
+    pub index: IndexText<'a>,
+    /// Is called before anything that a reader could see is changed.
+    pub wait_for_turn: &'a dyn Fn() -> Result<()>,
+}
+
+/// Gives the text of the index, once the shards have their names.
+type IndexText<'a> = &'a dyn Fn(&[String]) -> Result<String>;
+
+/// The store that `path` is in.
+pub(crate) fn of(_path: &Path) -> &'static dyn Store {
+    &local::Local
+}
+
+pub(crate) fn kind(path: &Path) -> Option<Kind> {
+    of(path).kind(path).ok()
+}
+
+/// A dangling link counts, so that it is reported and no other weights are taken for it.
+pub(crate) fn is_present(path: &Path) -> bool {
+    kind(path).is_some() || of(path).is_link(path)
+}
+
+pub(crate) fn is_folder(path: &Path) -> bool {
+    kind(path) == Some(Kind::Folder)
 }

@@ -9,9 +9,10 @@ use std::thread::{self, JoinHandle};
 use std::{fmt, panic};
 
 use crate::device::Device;
+use crate::engine::Observer;
 use crate::error::{Error, Result};
 use crate::memory::cuda::PendingFrees;
-use crate::memory::{Observer, Recycler};
+use crate::memory::recycle::Recycler;
 use crate::tree::{self, DeviceResident};
 
 /// Brings a value to the device, given its place in the order and an observer that can cancel.

@@ -2,9 +2,10 @@
 
 use super::Prefetched;
 use crate::device::{Device, DeviceSpec};
+use crate::engine::Observer;
 use crate::error::Result;
 use crate::load::read_deferred;
-use crate::memory::{Observer, get_device};
+use crate::memory::get_device;
 use crate::transfer::ToDeviceVisitor;
 use crate::tree::DeviceResident;
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::AnyTensor;
 use crate::device::Device;
 use crate::dtype::DType;
+use crate::engine::Observer;
 use crate::error::Result;
-use crate::memory::Observer;
 
 /// The tensors that one load left in its checkpoint.
 pub(crate) trait DiskSource: Send + Sync {

@@ -9,8 +9,9 @@ use ndarray::{Array, ArrayView, Axis, Dimension, Ix1, Ix2, Slice};
 use super::mover::{Destination, relocate};
 use crate::device::{Device, OptionalDeviceSpec};
 use crate::dtype::byte_len;
+use crate::engine::Observer;
 use crate::error::{Error, Quoted, Result, bail, err};
-use crate::memory::{Observer, get_optional_device, zeroed_vec};
+use crate::memory::{get_optional_device, zeroed_vec};
 use crate::path::KeyPath;
 use crate::tensor::{AnyTensor, Element, Tensor};
 use crate::tree::DeviceResident;
@@ -58,7 +59,7 @@ pub fn concat_padded<'a, E: Example + 'a>(
 /// What can be stacked: a number, a `Vec`, an array, a view, a [`Tensor`], or a tuple or map of examples.
 ///
 /// This trait is sealed.
-pub trait Example: Sealed {
+pub trait Example {
     /// The same structure, with a [`Tensor`] of one more axis in place of each array.
     type Batch: DeviceResident;
 
@@ -73,9 +74,7 @@ pub trait Example: Sealed {
     ) -> Result<Self::Batch>;
 }
 
-pub trait Sealed {}
-
-/// The state of one stacking.
+/// The state of one stacking. No other crate can name it, which seals [`Example`].
 #[derive(Debug)]
 pub struct Stacking {
     device: Option<Device>,
@@ -124,8 +123,8 @@ fn stack_views<T: Element, D: Dimension>(
     shape[0] = views.len();
     for (n, own) in views.iter().map(|view| view.shape()).enumerate() {
         if own.len() != first.len() || (own != first && padding.is_none()) {
-            let cure = if own.len() == first.len() { "; `concat_padded` pads them" } else { "" };
-            bail!(Mismatch, "example {n} has shape {own:?}, and example 0 has {first:?}{cure}");
+            let advice = if own.len() == first.len() { "; `concat_padded` pads them" } else { "" };
+            bail!(Mismatch, "example {n} has shape {own:?}, and example 0 has {first:?}{advice}");
         }
         shape.slice_mut()[1..].iter_mut().zip(own).for_each(|(most, &len)| *most = len.max(*most));
     }
@@ -138,8 +137,6 @@ fn stack_views<T: Element, D: Dimension>(
     Ok(batch.into())
 }
 
-impl<T: Element> Sealed for T {}
-
 impl<T: Element> Example for T {
     type Batch = Tensor<T, Ix1>;
     type Padding = T;
@@ -151,8 +148,6 @@ impl<T: Element> Example for T {
 
 macro_rules! arrays {
     ($($array:ty),*) => {$(
-        impl<T: Element, D: Dimension> Sealed for $array {}
-
         impl<T: Element, D: Dimension> Example for $array {
             type Batch = Tensor<T, D::Larger>;
             type Padding = T;
@@ -166,8 +161,6 @@ macro_rules! arrays {
 
 arrays!(Array<T, D>, ArrayView<'_, T, D>);
 
-impl<T: Element> Sealed for Vec<T> {}
-
 impl<T: Element> Example for Vec<T> {
     type Batch = Tensor<T, Ix2>;
     type Padding = T;
@@ -176,8 +169,6 @@ impl<T: Element> Example for Vec<T> {
         stack_views(all.iter().map(|&vec| ArrayView::from(vec)).collect(), padding)
     }
 }
-
-impl<T: Element, D: Dimension> Sealed for Tensor<T, D> {}
 
 impl<T: Element, D: Dimension> Example for Tensor<T, D> {
     type Batch = Tensor<T, D::Larger>;
@@ -206,8 +197,6 @@ impl<T: Element, D: Dimension> Example for Tensor<T, D> {
 
 macro_rules! tuples {
     ($(($($part:ident $index:tt)+))*) => {$(
-        impl<$($part: Example),+> Sealed for ($($part,)+) {}
-
         impl<$($part: Example),+> Example for ($($part,)+) {
             type Batch = ($($part::Batch,)+);
             type Padding = ($($part::Padding,)+);
@@ -249,34 +238,20 @@ where
         .collect()
 }
 
-impl<K, E> Sealed for BTreeMap<K, E> {}
+macro_rules! maps {
+    ($([$($generics:tt)*] $map:ty => $batch:ty;)*) => {$(
+        impl<E: Example, $($generics)*> Example for $map {
+            type Batch = $batch;
+            type Padding = E::Padding;
 
-impl<K: Display + Ord + Clone, E: Example> Example for BTreeMap<K, E> {
-    type Batch = BTreeMap<K, E::Batch>;
-    type Padding = E::Padding;
-
-    fn stack(
-        all: &[&Self],
-        padding: Option<&E::Padding>,
-        at: &mut Stacking,
-    ) -> Result<Self::Batch> {
-        stack_maps::<K, E, Self>(all, padding, at).map(BTreeMap::from_iter)
-    }
+            fn stack(all: &[&Self], padding: Option<&E::Padding>, at: &mut Stacking) -> Result<$batch> {
+                stack_maps::<K, E, Self>(all, padding, at).map(<$batch>::from_iter)
+            }
+        }
+    )*};
 }
 
-impl<K, E, S> Sealed for HashMap<K, E, S> {}
-
-impl<K: Display + Ord + Clone + std::hash::Hash, E: Example, S: BuildHasher> Example
-    for HashMap<K, E, S>
-{
-    type Batch = HashMap<K, E::Batch>;
-    type Padding = E::Padding;
-
-    fn stack(
-        all: &[&Self],
-        padding: Option<&E::Padding>,
-        at: &mut Stacking,
-    ) -> Result<Self::Batch> {
-        stack_maps::<K, E, Self>(all, padding, at).map(HashMap::from_iter)
-    }
+maps! {
+    [K: Display + Ord + Clone] BTreeMap<K, E> => BTreeMap<K, E::Batch>;
+    [K: Display + Ord + Clone + std::hash::Hash, S: BuildHasher] HashMap<K, E, S> => HashMap<K, E::Batch>;
 }

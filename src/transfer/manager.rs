@@ -24,7 +24,7 @@ use crate::memory::get_device;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceManager {
     kind: DeviceType,
-    boards: Vec<Board>,
+    boards: Vec<VisibleGpu>,
 }
 
 /// The second half of [`DeviceManager::accelerator`]: Lightning's `devices` argument.
@@ -40,7 +40,7 @@ pub enum DeviceSelection {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Board {
+enum VisibleGpu {
     Number(usize),
     /// A `GPU-` or `MIG-` identifier.
     Uuid(String),
@@ -64,7 +64,7 @@ impl DeviceManager {
         cuda::find_driver()
             .map_err(|why| err!(DeviceUnavailable, "cuda is not available: {why}"))?;
         let Some(value) = cuda::visible_devices() else { return Ok(manager) };
-        let visible = visible_boards(&value);
+        let visible = visible_gpus(&value);
         if manager.boards.is_empty() && visible.is_empty() {
             bail!(DeviceUnavailable, "{VISIBLE_DEVICES} is {value:?}, which hides every board");
         } else if manager.boards.is_empty() {
@@ -84,7 +84,7 @@ impl DeviceManager {
         };
         let mut boards = Vec::new();
         for id in ids.iter().flat_map(|ids| ids.split(',')).map(str::trim) {
-            match id.parse().map(Board::Number) {
+            match id.parse().map(VisibleGpu::Number) {
                 Ok(board) if !boards.contains(&board) => boards.push(board),
                 Ok(_) => bail!(InvalidDevice, "{} names board {id} twice", Quoted(name)),
                 Err(_) => {
@@ -110,7 +110,7 @@ impl DeviceManager {
             (DeviceType::Cuda, []) => {
                 (0..cuda::device_count().unwrap_or(1)).map(|n| Device::new(self.kind, n)).collect()
             }
-            (DeviceType::Cuda, boards) => boards.iter().map(Board::device).collect(),
+            (DeviceType::Cuda, boards) => boards.iter().map(VisibleGpu::device).collect(),
             _ => Ok(vec![first]),
         }
     }
@@ -119,8 +119,8 @@ impl DeviceManager {
     /// UUID, and a count of 1 for `mps` with ids.
     pub fn accelerator(&self) -> (DeviceType, DeviceSelection) {
         let numbers = self.boards.iter().map(|board| match board {
-            Board::Number(number) => Some(*number),
-            Board::Uuid(_) => None,
+            VisibleGpu::Number(number) => Some(*number),
+            VisibleGpu::Uuid(_) => None,
         });
         let selection = match (self.kind, numbers.collect::<Option<Vec<_>>>()) {
             _ if self.boards.is_empty() => DeviceSelection::Auto,
@@ -133,7 +133,7 @@ impl DeviceManager {
 
     /// The value of `CUDA_VISIBLE_DEVICES` that shows just these boards, if any were chosen.
     pub fn visible_devices(&self) -> Option<String> {
-        let entries: Vec<String> = self.boards.iter().map(Board::entry).collect();
+        let entries: Vec<String> = self.boards.iter().map(VisibleGpu::entry).collect();
         (self.kind == DeviceType::Cuda && !entries.is_empty()).then(|| entries.join(","))
     }
 
@@ -171,7 +171,7 @@ impl FromStr for DeviceManager {
     }
 }
 
-impl Board {
+impl VisibleGpu {
     fn entry(&self) -> String {
         match self {
             Self::Number(number) => number.to_string(),
@@ -181,7 +181,7 @@ impl Board {
 
     fn device(&self) -> Result<Device> {
         let value = cuda::visible_devices();
-        let index = match (value.as_deref().map(visible_boards), self) {
+        let index = match (value.as_deref().map(visible_gpus), self) {
             (Some(visible), _) => visible.iter().position(|board| board == self),
             (None, Self::Number(number)) => Some(*number),
             (None, Self::Uuid(_)) => None,
@@ -205,11 +205,11 @@ impl Board {
 }
 
 /// As CUDA reads the variable: the first entry that names no board, such as `-1`, ends the list.
-fn visible_boards(value: &str) -> Vec<Board> {
+fn visible_gpus(value: &str) -> Vec<VisibleGpu> {
     let board = |entry: &str| match entry.parse() {
-        Ok(number) => Some(Board::Number(number)),
+        Ok(number) => Some(VisibleGpu::Number(number)),
         Err(_) if entry.starts_with("GPU-") || entry.starts_with("MIG-") => {
-            Some(Board::Uuid(entry.into()))
+            Some(VisibleGpu::Uuid(entry.into()))
         }
         Err(_) => None,
     };

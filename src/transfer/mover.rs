@@ -4,10 +4,11 @@
 use std::fmt;
 
 use crate::device::Device;
+use crate::engine::{self, Observer, SlabCensus};
 use crate::error::{ErrorKind, Result};
-use crate::memory::{self, Buffer, Observer, SlabCensus};
+use crate::memory::{self, Buffer};
 use crate::path::KeyPath;
-use crate::tree::{self, BySlot, DeviceResident, Leaf, LeafMut, Slot, VisitorMut};
+use crate::tree::{self, ByLeaf, DeviceResident, Leaf, LeafId, LeafMut, VisitorMut};
 
 /// The most that an incremental move copies before it lets go of the originals.
 const INCREMENT: u64 = 32 << 20;
@@ -25,7 +26,8 @@ pub(crate) enum Destination {
 }
 
 impl Destination {
-    /// `device`, unless the leaf is `keep_on_host`. Then only the CPU draws it off other host memory.
+    /// `device`, unless the leaf is `keep_on_host`. Such a leaf follows a move to the CPU, and
+    /// otherwise stays in the host memory that it has, such as `pinned`.
     #[inline]
     pub fn of(leaf: &Leaf<'_>, device: Device) -> Self {
         match leaf.is_kept_on_host() && !device.shares_memory_with(Device::CPU) {
@@ -118,9 +120,9 @@ pub(super) fn relocate_and_repack(
             Some(staying.clone())
         });
         if destination.changes(&leaf) {
-            planned.add(leaf.slot(), Step { to: destination.device(), buffers })
+            planned.add(leaf.id(), Step { to: destination.device(), buffers })
         } else if buffers.iter().any(Option::is_some) {
-            planned.add(leaf.slot(), Step { to: Some(to), buffers })
+            planned.add(leaf.id(), Step { to: Some(to), buffers })
         } else {
             Ok(())
         }
@@ -139,7 +141,7 @@ pub(super) fn relocate_and_repack(
 /// One move of a held tree. As a visitor, it is the commit.
 #[derive(Debug, Default)]
 pub(super) struct Move {
-    steps: BySlot<Step>,
+    steps: ByLeaf<Step>,
     /// How many of the steps have their copies.
     transferred: usize,
     has_ties: bool,
@@ -191,20 +193,20 @@ impl Move {
                 destination => destination.device(),
             };
             let buffers = [Some(&*leaf), leaf.grad()].map(|tensor| tensor?.to_copy(to?).cloned());
-            planned.add(leaf.slot(), Step { to, buffers })
+            planned.add(leaf.id(), Step { to, buffers })
         })?;
         Ok(planned)
     }
 
-    fn add(&mut self, slot: Slot, step: Step) -> Result<()> {
+    fn add(&mut self, id: LeafId, step: Step) -> Result<()> {
         for (buffer, to) in step.copies() {
-            memory::check_size(to, buffer.len())?;
+            engine::check_size(to, buffer.len())?;
             self.total += buffer.len() as u64;
             if !self.sources.contains(&buffer.memory()) {
                 self.sources.push(buffer.memory());
             }
         }
-        self.steps.push(slot, step);
+        self.steps.push(id, step);
         Ok(())
     }
 
@@ -221,7 +223,7 @@ impl Move {
         let batch = &mut waiting[..count];
         let mut originals = Vec::with_capacity(count);
         originals.extend(batch.iter().flatten().flat_map(Step::copies));
-        let copy = if self.repacks { memory::repack } else { memory::copy };
+        let copy = if self.repacks { engine::repack } else { engine::copy };
         let copies = copy(&originals, &self.observer.part(self.done, self.total))?;
         let places = batch.iter_mut().flatten().flat_map(|step| step.buffers.iter_mut().flatten());
         places.zip(copies).for_each(|(place, copy)| *place = copy);
@@ -234,7 +236,7 @@ impl Move {
 impl VisitorMut for Move {
     /// Swaps a leaf's copies in. Unless `transfer` made them all, it makes the next few first.
     fn visit(&mut self, _: &KeyPath, mut leaf: LeafMut<'_>) -> Result<()> {
-        let Some(index) = self.steps.find(leaf.as_leaf().slot()) else { return Ok(()) };
+        let Some(index) = self.steps.find(leaf.as_leaf().id()) else { return Ok(()) };
         while index >= self.transferred {
             self.transfer(INCREMENT)?;
         }
@@ -262,6 +264,6 @@ impl VisitorMut for Move {
 impl Drop for Move {
     fn drop(&mut self) {
         // The old tensors are gone by now, so their GPUs can give the memory back.
-        self.sources.iter().copied().for_each(memory::release_unused);
+        self.sources.iter().copied().for_each(memory::registry::release_unused);
     }
 }

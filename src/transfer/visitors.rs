@@ -4,8 +4,9 @@ use std::ops::ControlFlow;
 
 use super::mover::{Destination, Move};
 use crate::device::{Device, DeviceSpec};
+use crate::engine::{Observer, Progress};
 use crate::error::{Result, bail};
-use crate::memory::{Observer, Progress, get_device};
+use crate::memory::get_device;
 use crate::path::KeyPath;
 use crate::tree::{DeviceResident, LeafMut, VisitorMut};
 

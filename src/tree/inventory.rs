@@ -1,6 +1,7 @@
 //! A tree as a flat list, for work that goes by path.
 
 use std::collections::{BTreeMap, HashMap};
+use std::mem;
 use std::num::NonZero;
 
 use foldhash::{HashSet, HashSetExt};
@@ -10,7 +11,7 @@ use super::hold::hold_still;
 use super::tie::Ties;
 use super::walk::Scope;
 use super::walker::Purpose;
-use super::{DeviceResident, Leaf, Slot, Value, Visitor, Walker};
+use super::{DeviceResident, Leaf, LeafId, Value, Visitor, Walker};
 use crate::device::Device;
 use crate::error::{Quoted, Result, bail};
 use crate::path::KeyPath;
@@ -23,6 +24,13 @@ use crate::value::Plain;
 pub(crate) struct Inventory<V> {
     pub leaves: Vec<Item>,
     pub values: Vec<(Names, V)>,
+    pub declared: Declarations,
+}
+
+/// What a tree tells its walker, and no visitor sees.
+#[derive(Debug, Default)]
+pub(crate) struct Declarations {
+    pub(super) ties: Ties,
     /// Those of its own fields.
     pub settings: BTreeMap<String, Plain>,
     /// Those that the state dicts in it have recorded of other trees.
@@ -30,18 +38,9 @@ pub(crate) struct Inventory<V> {
     pub metadata: BTreeMap<String, String>,
 }
 
-/// What a tree tells its walker, and no visitor sees.
-#[derive(Debug, Default)]
-pub(super) struct Declarations {
-    pub ties: Ties,
-    pub settings: BTreeMap<String, Plain>,
-    pub recorded: BTreeMap<String, Plain>,
-    pub metadata: BTreeMap<String, String>,
-}
-
 #[derive(Debug)]
 pub(crate) struct Item {
-    pub slot: Slot,
+    pub id: LeafId,
     pub names: Names,
     pub tensor: AnyTensor,
     /// Boxed, because the page faults for a long list cost more than the walk.
@@ -101,13 +100,36 @@ impl Inventory<()> {
 
     /// All that a load's plan rests on. It shares no tensor's data.
     pub fn outline(&self) -> impl PartialEq + use<> {
-        let leaves = self.leaves.iter().map(|item @ Item { slot, names, tensor, .. }| {
+        let leaves = self.leaves.iter().map(|item @ Item { id, names, tensor, .. }| {
             let form = (tensor.dtype(), tensor.rank(), tensor.has_shape(), tensor.shape().to_vec());
-            (*slot, names.clone(), form, item.device_to_fill(), tensor.is_offloaded())
+            (*id, names.clone(), form, item.device_to_fill(), tensor.is_offloaded())
         });
         // As text, so that a NaN equals itself.
-        let settings = self.settings.iter().map(|(key, it)| (key.clone(), it.to_text()));
+        let settings = self.declared.settings.iter().map(|(key, it)| (key.clone(), it.to_text()));
         (leaves.collect::<Vec<_>>(), self.values.clone(), settings.collect::<Vec<_>>())
+    }
+}
+
+impl Inventory<Plain> {
+    /// Only what a save stores. The recorded settings are among the others.
+    pub fn for_saving(tree: &(impl DeviceResident + ?Sized)) -> Result<Self> {
+        let mut all = Self::take(tree, |_, value| Plain::from_serialize(&value))?;
+        all.leaves.retain(|leaf| saved_keys(&leaf.names).next().is_some());
+        // Holding a gradient would make the next backward pass copy it.
+        all.leaves.iter_mut().for_each(|leaf| leaf.grad = None);
+        let Declarations { settings, recorded, .. } = &mut all.declared;
+        *settings = mem::take(recorded).into_iter().chain(mem::take(settings)).collect();
+        Ok(all)
+    }
+
+    /// Each key with the number of its leaf.
+    pub fn tensor_keys(&self) -> impl Iterator<Item = (&str, usize)> {
+        let leaves = self.leaves.iter().zip(0..);
+        leaves.flat_map(|(leaf, n)| saved_keys(&leaf.names).map(move |key| (key, n)))
+    }
+
+    pub fn value_keys(&self) -> impl Iterator<Item = (&str, &Plain)> {
+        self.values.iter().flat_map(|(names, it)| saved_keys(names).map(move |key| (key, it)))
     }
 }
 
@@ -125,21 +147,14 @@ impl<V> Inventory<V> {
             tied_leaves: HashMap::new(),
             tied_values: HashMap::new(),
         };
-        let mut declarations = Declarations::default();
-        Walker::run(tree, &mut collector, Purpose::EveryPath(&mut declarations))?;
+        let mut declared = Declarations::default();
+        Walker::run(tree, &mut collector, Purpose::EveryPath(&mut declared))?;
 
-        let Collector { leaves, values, .. } = collector;
-        let Declarations { ties, settings, recorded, metadata } = declarations;
-        let mut inventory = Self { leaves, values, settings, recorded, metadata };
+        let (Collector { leaves, values, .. }, ties) = (collector, mem::take(&mut declared.ties));
+        let mut inventory = Self { leaves, values, declared };
         inventory.check_paths()?;
         ties.add_aliases(&mut inventory, tree)?;
         Ok(inventory)
-    }
-
-    /// Takes out all the settings that a save stores.
-    pub fn take_settings(&mut self) -> BTreeMap<String, Plain> {
-        self.recorded.append(&mut self.settings);
-        std::mem::take(&mut self.recorded)
     }
 
     fn check_paths(&self) -> Result<()> {
@@ -158,7 +173,7 @@ struct Collector<V, F> {
     leaves: Vec<Item>,
     values: Vec<(Names, V)>,
     keep: F,
-    tied_leaves: HashMap<Slot, usize>,
+    tied_leaves: HashMap<LeafId, usize>,
     /// By address and size.
     tied_values: HashMap<(usize, usize), usize>,
 }
@@ -174,11 +189,11 @@ impl<V, F: FnMut(&KeyPath, Value<'_>) -> Result<V>> Visitor for Collector<V, F> 
         let (leaves, name) = (&mut self.leaves, Name::new(path, leaf.scope));
         let new = leaves.len();
         let index =
-            if leaf.scope.tied { *self.tied_leaves.entry(leaf.slot()).or_insert(new) } else { new };
+            if leaf.scope.tied { *self.tied_leaves.entry(leaf.id()).or_insert(new) } else { new };
         match leaves.get_mut(index) {
             Some(item) => item.names.push(name),
             None => leaves.push(Item {
-                slot: leaf.slot(),
+                id: leaf.id(),
                 names: smallvec![name],
                 tensor: leaf.value.clone(),
                 grad: leaf.grad.cloned().map(Box::new),

@@ -15,7 +15,7 @@ use crate::tensor::{AnyTensor, Element, Gradient, Role};
 
 /// Tells one leaf from another between two walks of a tree that has not changed: its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Slot(usize);
+pub(crate) struct LeafId(usize);
 
 /// A leaf being read. It derefs to its value.
 #[derive(Clone, Copy, Debug)]
@@ -53,8 +53,8 @@ impl<'a> Leaf<'a> {
         self.scope.keep_on_host
     }
 
-    pub(crate) fn slot(&self) -> Slot {
-        Slot(std::ptr::from_ref(self.value).addr())
+    pub(crate) fn id(&self) -> LeafId {
+        LeafId(std::ptr::from_ref(self.value).addr())
     }
 }
 

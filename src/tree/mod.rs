@@ -1,6 +1,6 @@
 //! Structure: what a tree is, and how it is walked.
 
-mod by_slot;
+mod by_leaf;
 mod containers;
 mod copy_check;
 pub mod derive_support;
@@ -21,10 +21,10 @@ mod walker;
 mod walker_mut;
 mod zip;
 
-pub(crate) use by_slot::BySlot;
+pub(crate) use by_leaf::ByLeaf;
 pub(crate) use hold::{hold, try_hold};
 pub(crate) use inventory::{Inventory, Item, Names, saved_keys};
-pub(crate) use leaf::Slot;
+pub(crate) use leaf::LeafId;
 pub use leaf::{Leaf, LeafMut, TensorMut};
 pub(crate) use patch::{Patch, commit, replaced_meanwhile};
 pub use resident::DeviceResident;

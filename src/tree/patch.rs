@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{BySlot, DeviceResident, LeafMut, Slot, ValueMut, VisitorMut, WalkerMut};
+use super::{ByLeaf, DeviceResident, LeafId, LeafMut, ValueMut, VisitorMut, WalkerMut};
 use crate::error::{Error, Result, err};
 use crate::path::KeyPath;
 use crate::tensor::AnyTensor;
@@ -10,16 +10,16 @@ use crate::value::Plain;
 
 /// New values for the leaves of a tree that is [held](super::hold), and is as it was at planning.
 #[derive(Debug, Default)]
-pub(crate) struct Patch(BySlot<AnyTensor>);
+pub(crate) struct Patch(ByLeaf<AnyTensor>);
 
 impl Patch {
     /// Each value has its leaf's dtype and rank. Gradients stay.
-    pub fn new(slots: Vec<Slot>, values: Vec<AnyTensor>) -> Self {
-        Self(BySlot::new(slots, values))
+    pub fn new(ids: Vec<LeafId>, values: Vec<AnyTensor>) -> Self {
+        Self(ByLeaf::new(ids, values))
     }
 
-    pub fn set(&mut self, slot: Slot, value: AnyTensor) {
-        self.0.push(slot, value);
+    pub fn set(&mut self, id: LeafId, value: AnyTensor) {
+        self.0.push(id, value);
     }
 
     /// Swaps everything in.
@@ -56,13 +56,13 @@ pub(crate) fn replaced_meanwhile() -> Error {
 }
 
 struct Commit<F> {
-    values: BySlot<AnyTensor>,
+    values: ByLeaf<AnyTensor>,
     set_value: F,
 }
 
 impl<F: FnMut(&KeyPath, ValueMut<'_>) -> Result<()>> VisitorMut for Commit<F> {
     fn visit(&mut self, _: &KeyPath, leaf: LeafMut<'_>) -> Result<()> {
-        let index = self.values.find(leaf.as_leaf().slot());
+        let index = self.values.find(leaf.as_leaf().id());
         let Some(new) = index.and_then(|index| self.values.items[index].take()) else {
             return Ok(());
         };

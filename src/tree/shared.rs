@@ -8,10 +8,11 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use super::gate::{Access, Gate, Pass};
 use super::hold::hold_still;
-use super::visitor::Idle;
-use super::{DeviceResident, Walker, WalkerMut};
+use super::visitor::Each;
+use super::{DeviceResident, LeafMut, Walker, WalkerMut};
 use crate::error::Result;
 use crate::memory::lock;
+use crate::path::KeyPath;
 
 /// A node with several owners, such as two models or two threads. Within one tree it is moved
 /// once, saved once and loaded once. To tie the weights of one model,
@@ -146,7 +147,7 @@ impl<T: DeviceResident + Clone> DeviceResident for Shared<T> {
 
 pub(super) fn deep_clone<T: DeviceResident + Clone>(tree: &T) -> Result<T> {
     let _still = hold_still(tree)?;
-    let (mut copy, mut idle) = (tree.clone(), Idle);
+    let (mut copy, mut idle) = (tree.clone(), Each(|_: &KeyPath, _: LeafMut<'_>| Ok(())));
     let mut walker = WalkerMut::new(&mut idle);
     walker.cloning = Some(Arc::new(()));
     copy.walk_mut(&mut walker)?;

@@ -131,12 +131,3 @@ impl<F: FnMut(&KeyPath, LeafMut<'_>) -> Result<()>> VisitorMut for Each<F> {
         self.0(path, leaf)
     }
 }
-
-/// For walks whose work the walker does itself.
-pub(super) struct Idle;
-
-impl VisitorMut for Idle {
-    fn visit(&mut self, _: &KeyPath, _: LeafMut<'_>) -> Result<()> {
-        Ok(())
-    }
-}

@@ -33,7 +33,7 @@ pub(super) enum Purpose<'a> {
     /// Like all that follow, it calls neither `enter` nor `leave`, which are half of a walk's time.
     Leaves,
     /// Passes over a node that this thread has locked, for callers that cannot fail.
-    Glance,
+    SkipLocked,
     /// Fails on all that would stop a change half way.
     Plan,
     /// Walks a tied node under each of its paths, except from inside itself.
@@ -201,7 +201,7 @@ impl<'a> Walker<'a> {
             }
             match gate.pass(Access::Read) {
                 Ok(_pass) => walker.scoped(|scope| scope.shared = true, walk),
-                Err(_) if matches!(walker.purpose, Purpose::Glance) => Ok(()),
+                Err(_) if matches!(walker.purpose, Purpose::SkipLocked) => Ok(()),
                 Err(error) => Err(error),
             }
         })
@@ -282,6 +282,6 @@ pub(crate) fn find_leaf<T>(
         found = found.take().or_else(|| pick(leaf));
         found.as_ref().map_or(Ok(()), |_| bail!(Cancelled, ""))
     });
-    let _ = Walker::run(tree, &mut stop_at_first, Purpose::Glance);
+    let _ = Walker::run(tree, &mut stop_at_first, Purpose::SkipLocked);
     found
 }

@@ -23,12 +23,12 @@ impl Partners {
         });
         let theirs: HashMap<String, usize> = paths.collect();
         let shared: HashSet<_> =
-            leaves.iter().filter(|item| item.is_shared()).map(|item| item.slot).collect();
+            leaves.iter().filter(|item| item.is_shared()).map(|item| item.id).collect();
         let mut by_path = HashMap::new();
         let mut paired = vec![false; leaves.len()];
         for ours in Inventory::of_leaves(tree)? {
             let (path, shape) = (Quoted(ours.path()), ours.tensor.shape());
-            if shared.contains(&ours.slot) {
+            if shared.contains(&ours.id) {
                 bail!(
                     InvalidTree,
                     "{path} is in a `Shared` node of both trees, so a change to one would change \

@@ -119,15 +119,8 @@ impl<'de> Deserializer<'de> for Reader<'de> {
             Plain::Bytes(value) => visitor.visit_borrowed_bytes(value),
             Plain::Some(value) => visitor.visit_some(self.inner(value)?),
             Plain::Seq(items) => {
-                let mut rest = Items(items.iter());
-                let value = visitor.visit_seq(&mut rest)?;
-                match rest.0.len() {
-                    0 => Ok(value),
-                    left => {
-                        let expected = format!("{} items", items.len() - left);
-                        Err(SerdeError::invalid_length(items.len(), &expected.as_str()))
-                    }
-                }
+                let items = items.iter().map(|item| Self::new(item, Role::Value));
+                de::value::SeqDeserializer::new(items).deserialize_any(visitor)
             }
             Plain::Map(entries) => visitor.visit_map(Entries::new(entries, Role::Key)),
         }
@@ -232,17 +225,11 @@ impl<'de> Deserializer<'de> for Reader<'de> {
     }
 }
 
-struct Items<'de>(std::slice::Iter<'de, Plain>);
+impl<'de> de::IntoDeserializer<'de, SerdeError> for Reader<'de> {
+    type Deserializer = Self;
 
-impl<'de> de::SeqAccess<'de> for Items<'de> {
-    type Error = SerdeError;
-
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        self.0.next().map(|item| seed.deserialize(Reader::new(item, Role::Value))).transpose()
-    }
-
-    fn size_hint(&self) -> Option<usize> {
-        Some(self.0.len())
+    fn into_deserializer(self) -> Self {
+        self
     }
 }
 

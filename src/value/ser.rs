@@ -50,10 +50,6 @@ impl Capture {
         }
         value.serialize(Self { calls: self.calls + 1 })
     }
-
-    fn open<T>(self, variant: Option<&'static str>) -> Result<Compound<T>> {
-        Ok(Compound { capture: self, variant, parts: Vec::new() })
-    }
 }
 
 fn in_variant(variant: Option<&str>, content: Plain) -> Plain {
@@ -67,6 +63,15 @@ macro_rules! scalars {
     ($($method:ident($type:ty) => $make:path,)*) => {$(
         fn $method(self, value: $type) -> Result {
             Ok($make(value.into()))
+        }
+    )*};
+}
+
+/// Methods that open a list or a map, which may be the content of a variant.
+macro_rules! compounds {
+    ($($method:ident($($argument:tt: $type:ty),*) -> $parts:ty = $variant:expr;)*) => {$(
+        fn $method(self, $($argument: $type),*) -> Result<$parts> {
+            Ok(Compound { capture: self, variant: $variant, parts: Vec::new() })
         }
     )*};
 }
@@ -144,44 +149,14 @@ impl Serializer for Capture {
         Ok(in_variant(Some(variant), self.child(value)?))
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Result<Items> {
-        self.open(None)
-    }
-
-    fn serialize_tuple(self, _: usize) -> Result<Items> {
-        self.open(None)
-    }
-
-    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<Items> {
-        self.open(None)
-    }
-
-    fn serialize_tuple_variant(
-        self,
-        _: &'static str,
-        _: u32,
-        variant: &'static str,
-        _: usize,
-    ) -> Result<Items> {
-        self.open(Some(variant))
-    }
-
-    fn serialize_map(self, _: Option<usize>) -> Result<Entries> {
-        self.open(None)
-    }
-
-    fn serialize_struct(self, _: &'static str, _: usize) -> Result<Entries> {
-        self.open(None)
-    }
-
-    fn serialize_struct_variant(
-        self,
-        _: &'static str,
-        _: u32,
-        variant: &'static str,
-        _: usize,
-    ) -> Result<Entries> {
-        self.open(Some(variant))
+    compounds! {
+        serialize_seq(_: Option<usize>) -> Items = None;
+        serialize_tuple(_: usize) -> Items = None;
+        serialize_tuple_struct(_: &'static str, _: usize) -> Items = None;
+        serialize_tuple_variant(_: &'static str, _: u32, name: &'static str, _: usize) -> Items = Some(name);
+        serialize_map(_: Option<usize>) -> Entries = None;
+        serialize_struct(_: &'static str, _: usize) -> Entries = None;
+        serialize_struct_variant(_: &'static str, _: u32, name: &'static str, _: usize) -> Entries = Some(name);
     }
 }
 

@@ -9,13 +9,12 @@
 //! | `$some` | the content of a `Some` that would read as `None` |
 //! | `$map` | keys and values in turn, if a key is not a string or starts with `$` |
 
+use std::cell::Cell;
 use std::fmt::{self, Write};
 
-use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
-
+use super::capture::Capture;
 use super::{Plain, too_deep};
-use crate::error::{Quoted, Result, err};
-use crate::limits;
+use crate::error::{Result, err};
 
 impl Plain {
     pub(crate) fn to_text(&self) -> String {
@@ -32,15 +31,16 @@ impl Plain {
 
     pub(crate) fn from_text(text: &str) -> Result<Self> {
         let mut json = serde_json::Deserializer::from_str(text);
-        // A `$map` takes two of JSON's levels for one of ours, so `Parser` does the counting.
+        // A `$map` takes two of JSON's levels for one of ours, so `Capture` does the counting.
         json.disable_recursion_limit();
-        let mut overflowed = false;
-        let parsed = Parser { depth: 0, overflowed: &mut overflowed }.deserialize(&mut json);
-        match parsed.and_then(|plain| json.end().map(|()| plain)) {
-            Ok(plain) if plain.depth() <= limits::NESTING => Ok(plain),
-            Err(error) if !overflowed => Err(err!(Format, "a stored value is damaged: {error}")),
-            _ => Err(too_deep()),
-        }
+        let is_too_deep = Cell::default();
+        let parsed = Capture::run(&mut json, true, &is_too_deep);
+        parsed.and_then(|plain| json.end().map(|()| plain)).map_err(|error| {
+            match is_too_deep.get() {
+                true => too_deep(),
+                false => err!(Format, "a stored value is damaged: {error}"),
+            }
+        })
     }
 }
 
@@ -98,7 +98,7 @@ fn list<T>(
 }
 
 /// Gives the value that a tag and its content stand for.
-fn untag(tag: &str, content: Plain) -> Option<Plain> {
+pub(super) fn untag(tag: &str, content: Plain) -> Option<Plain> {
     Some(match (tag, content) {
         ("$f32", Plain::Str(hex)) => Plain::F32(f32::from_be_bytes(unhex(&hex)?.try_into().ok()?)),
         ("$f64", Plain::Str(hex)) => Plain::F64(f64::from_be_bytes(unhex(&hex)?.try_into().ok()?)),
@@ -119,84 +119,4 @@ fn unhex(hex: &str) -> Option<Vec<u8>> {
     let (pairs, []) = hex.as_bytes().as_chunks() else { return None };
     let digit = |c: u8| char::from(c).to_digit(16);
     pairs.iter().map(|&[high, low]| Some((digit(high)? << 4 | digit(low)?) as u8)).collect()
-}
-
-struct Parser<'a> {
-    depth: usize,
-    overflowed: &'a mut bool,
-}
-
-impl Parser<'_> {
-    fn child(&mut self) -> Parser<'_> {
-        Parser { depth: self.depth + 1, overflowed: self.overflowed }
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for Parser<'_> {
-    type Value = Plain;
-
-    fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<Plain, D::Error> {
-        // A tagged number inside nothing but tagged maps is the deepest text that we write.
-        if self.depth > 2 * limits::NESTING + 1 {
-            *self.overflowed = true;
-            return Err(de::Error::custom(too_deep()));
-        }
-        json.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Parser<'_> {
-    type Value = Plain;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("JSON")
-    }
-
-    fn visit_unit<E>(self) -> Result<Plain, E> {
-        Ok(Plain::Null)
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<Plain, E> {
-        Ok(Plain::Bool(value))
-    }
-
-    fn visit_i64<E>(self, value: i64) -> Result<Plain, E> {
-        Ok(Plain::Int(value.into()))
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<Plain, E> {
-        Ok(Plain::Int(value.into()))
-    }
-
-    fn visit_f64<E>(self, value: f64) -> Result<Plain, E> {
-        Ok(Plain::F64(value))
-    }
-
-    fn visit_str<E>(self, value: &str) -> Result<Plain, E> {
-        Ok(Plain::Str(value.into()))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut array: A) -> Result<Plain, A::Error> {
-        let mut items = Vec::new();
-        while let Some(item) = array.next_element_seed(self.child())? {
-            items.push(item);
-        }
-        items.shrink_to_fit();
-        Ok(Plain::Seq(items))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<Plain, A::Error> {
-        let mut entries = Vec::new();
-        while let Some(key) = object.next_key::<String>()? {
-            let value = object.next_value_seed(self.child())?;
-            if entries.is_empty() && key.starts_with('$') {
-                let bad =
-                    || de::Error::custom(format_args!("cannot read the tag {}", Quoted(&key)));
-                return untag(&key, value).ok_or_else(bad);
-            }
-            entries.push((Plain::Str(key), value));
-        }
-        entries.shrink_to_fit();
-        Ok(Plain::Map(entries))
-    }
 }

@@ -2,7 +2,8 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
 
 use paramtree::ndarray::Array1;
 use paramtree::{Checkpoint, DeviceResident, ErrorKind, Load, ReadAt, Source, StateDict, Tensor};
@@ -148,4 +149,46 @@ fn a_reader_takes_a_limit() {
     };
     assert_eq!(open(4095).read("0").unwrap_err().kind(), ErrorKind::Limit);
     assert_eq!(open(4096).read("0").unwrap().shape(), [1024]);
+}
+
+/// Holds each request for tensors until `wanted` are under way, and notes the most that ever were.
+struct Slow {
+    inner: Counting,
+    wanted: usize,
+    now_and_most: Arc<(Mutex<[usize; 2]>, Condvar)>,
+}
+
+impl ReadAt for Slow {
+    fn size(&self) -> io::Result<u64> {
+        self.inner.size()
+    }
+
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        if out.len() >= 256 << 10 {
+            let (counts, changed) = &*self.now_and_most;
+            let mut held = counts.lock().unwrap();
+            *held = [held[0] + 1, held[1].max(held[0] + 1)];
+            changed.notify_all();
+            let patience = Duration::from_secs(20);
+            drop(changed.wait_timeout_while(held, patience, |[_, most]| *most < self.wanted));
+            std::thread::yield_now();
+            counts.lock().unwrap()[0] -= 1;
+        }
+        self.inner.read_at(offset, out)
+    }
+
+    fn requests_in_flight(&self) -> Option<usize> {
+        Some(self.wanted)
+    }
+}
+
+#[test]
+fn the_reader_decides_how_many_requests_are_in_flight() {
+    let model = layers(80, 1 << 18);
+    for wanted in [1, 70] {
+        let (inner, now_and_most) = (serving(&model, "m.safetensors"), Arc::default());
+        let reader = Slow { inner, wanted, now_and_most: Arc::clone(&now_and_most) };
+        StateDict::read(Checkpoint::from_reader("m.safetensors", reader).unwrap()).unwrap();
+        assert_eq!(*now_and_most.0.lock().unwrap(), [0, wanted]);
+    }
 }

@@ -1,4 +1,4 @@
-//! Reading many tensors at once, as the `fill` of [`memory::produce`].
+//! Reading many tensors at once, as one batch of the engine.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -8,8 +8,10 @@ use super::{Reader, Recipe, Session, expansion, tensors};
 use crate::catalog::{Catalog, View};
 use crate::device::Device;
 use crate::dtype::{DType, byte_len};
+use crate::engine::{self, Filler, Observer, Piece, Request};
 use crate::error::Result;
-use crate::memory::{self, Observer, Piece, Request, grow_to, lock};
+use crate::memory::{grow_to, lock};
+use crate::store::Input;
 use crate::tensor::AnyTensor;
 use crate::value::Plain;
 
@@ -18,7 +20,7 @@ use crate::value::Plain;
 pub(crate) struct Job<'a> {
     /// What an error calls it.
     pub key: &'a str,
-    pub recipe: &'a Recipe<'a>,
+    pub recipe: &'a Recipe,
     pub dtype: DType,
     pub device: Device,
 }
@@ -55,10 +57,7 @@ pub(crate) fn check_all(catalog: &Catalog, jobs: &[Job<'_>]) -> Result<()> {
 }
 
 /// The one element of each tensor, all of which have no axes. Of a tie, it is read once.
-pub(crate) fn read_scalars(
-    catalog: &Catalog,
-    tensors: &[(&str, &Recipe<'_>)],
-) -> Result<Vec<Plain>> {
+pub(crate) fn read_scalars(catalog: &Catalog, tensors: &[(&str, &Recipe)]) -> Result<Vec<Plain>> {
     let (mut jobs, mut job_of_view) = (Vec::new(), HashMap::new());
     let mut places = Vec::with_capacity(tensors.len());
     for &(key, recipe) in tensors {
@@ -89,23 +88,18 @@ pub(super) fn read_stored(
         order.sort_by_cached_key(position);
     }
 
-    let batch = Batch {
-        session: Session::batched(catalog, jobs)?,
-        jobs,
-        order: &order,
-        unfinished: Mutex::default(),
-        scratches: Mutex::default(),
-    };
+    let session = Session::batched(catalog, jobs)?;
     let mut requests = Vec::with_capacity(jobs.len());
     for job in order.iter().map(|&n| &jobs[n]) {
-        let in_order = batch.session.needs_order(job.recipe);
+        let in_order = session.needs_order(job.recipe);
         let (device, len) = (job.device, job.byte_len()?);
-        memory::check_size(device, len).map_err(|error| error.at(job.key))?;
+        engine::check_size(device, len).map_err(|error| error.at(job.key))?;
         requests.push(Request { device, len, in_order });
     }
-    let fill = |pieces: &[Piece], out: &mut [u8]| batch.fill(&requests, pieces, out);
+    let (unfinished, scratches) = Default::default();
+    let batch = Batch { session, jobs, order: &order, requests: &requests, unfinished, scratches };
     let mut buffers = vec![None; jobs.len()];
-    for (&n, buffer) in order.iter().zip(memory::produce(&requests, observer, &fill)?) {
+    for (&n, buffer) in order.iter().zip(engine::produce(&requests, observer, &batch)?) {
         buffers[n] = Some(buffer);
     }
     batch.session.verify_partly_read(jobs)?;
@@ -122,6 +116,7 @@ struct Batch<'a> {
     jobs: &'a [Job<'a>],
     /// The job of each item.
     order: &'a [usize],
+    requests: &'a [Request],
     /// The readers of `in_order` items between two of their pieces: about one for each thread.
     unfinished: Mutex<HashMap<usize, Reader<'a>>>,
     scratches: Mutex<Vec<Vec<u8>>>,
@@ -134,12 +129,8 @@ struct Extent<'a> {
     range: Range<u64>,
 }
 
-impl<'a> Batch<'a> {
-    fn job(&self, piece: &Piece) -> &'a Job<'a> {
-        &self.jobs[self.order[piece.item]]
-    }
-
-    fn fill(&self, requests: &[Request], mut pieces: &[Piece], out: &mut [u8]) -> Result<()> {
+impl Filler for Batch<'_> {
+    fn fill(&self, mut pieces: &[Piece], out: &mut [u8], _pinned: bool) -> Result<()> {
         let mut scratch = lock(&self.scratches).pop().unwrap_or_default();
         let mut run = Vec::new();
         while let Some(first) = pieces.first() {
@@ -148,7 +139,7 @@ impl<'a> Batch<'a> {
                 self.read_neighbours(pieces, &run, out, &mut scratch)?;
             } else {
                 let out = &mut out[first.at..][..first.len];
-                self.read_alone(&requests[first.item], first, out, &mut scratch)?;
+                self.read_alone(first, out, &mut scratch)?;
             }
             pieces = &pieces[run.len().max(1)..];
         }
@@ -156,14 +147,18 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    fn read_alone(
-        &self,
-        request: &Request,
-        piece: &Piece,
-        out: &mut [u8],
-        scratch: &mut Vec<u8>,
-    ) -> Result<()> {
-        let job = self.job(piece);
+    fn threads(&self) -> Option<usize> {
+        self.session.catalog.inputs.iter().filter_map(Input::requests_in_flight).min()
+    }
+}
+
+impl<'a> Batch<'a> {
+    fn job(&self, piece: &Piece) -> &'a Job<'a> {
+        &self.jobs[self.order[piece.item]]
+    }
+
+    fn read_alone(&self, piece: &Piece, out: &mut [u8], scratch: &mut Vec<u8>) -> Result<()> {
+        let (job, request) = (self.job(piece), &self.requests[piece.item]);
         let earlier = request.in_order.then(|| lock(&self.unfinished).remove(&piece.item));
         let mut reader =
             earlier.flatten().unwrap_or_else(|| Reader::new(&self.session, job.recipe, job.dtype));
@@ -178,8 +173,8 @@ impl<'a> Batch<'a> {
         let job = self.job(piece);
         let Recipe::View(view) = job.recipe else { return None };
         let blob = &self.session.catalog.blobs[view.blob];
-        let stored = |bytes: usize| (bytes / job.dtype.size() * view.size()) as u64;
-        (view.strides.is_none() && blob.deflated.is_none() && piece.len > 0).then(|| {
+        let stored = |bytes: usize| job.dtype.block().rescale(bytes, view.dtype.block()) as u64;
+        (view.strides.is_none() && blob.is_plain() && piece.len > 0).then(|| {
             let start = blob.start + view.offset + stored(piece.offset);
             Extent { view, input: blob.input, range: start..start + stored(piece.len) }
         })

@@ -9,7 +9,7 @@ use flate2::bufread::DeflateDecoder;
 use rawzip::RangeReader;
 
 use super::{Session, checksum};
-use crate::catalog::Blob;
+use crate::catalog::{Blob, Codec};
 use crate::error::{Error, Result, err};
 use crate::memory::grow_to;
 use crate::store::Input;
@@ -50,7 +50,7 @@ impl<'a> BlobReader<'a> {
     }
 
     pub fn read_at(&mut self, offset: u64, out: &mut [u8]) -> Result<()> {
-        if self.blob().deflated.is_some()
+        if !self.blob().is_plain()
             && let Some(bytes) = self.held()?
         {
             out.copy_from_slice(&bytes[offset as usize..][..out.len()]);
@@ -61,14 +61,18 @@ impl<'a> BlobReader<'a> {
 
     fn fetch(&mut self, offset: u64, out: &mut [u8]) -> Result<()> {
         let (input, blob) = (self.input(), self.blob());
-        let Some(deflated) = blob.deflated else {
-            input.read_at(blob.start + offset, out)?;
-            return self.session.note(self.index, offset, out);
-        };
-        self.inflater.take_if(|inflater| inflater.position > offset);
-        let range = blob.start..blob.start + deflated;
-        let inflater = self.inflater.get_or_insert_with(|| Box::new(Inflater::new(input, range)));
-        inflater.read_at(offset, out).map_err(|error| damaged(input, blob, error))
+        match blob.codec {
+            Codec::Plain => {
+                input.read_at(blob.start + offset, out)?;
+                self.session.note(self.index, offset, out)
+            }
+            Codec::Deflate(_) => {
+                self.inflater.take_if(|inflater| inflater.position > offset);
+                let start = || Box::new(Inflater::new(input, blob.start..blob.end()));
+                let inflated = self.inflater.get_or_insert_with(start).read_at(offset, out);
+                inflated.map_err(|error| damaged(input, blob, error))
+            }
+        }
     }
 
     /// Ends the reading of a view: verifies the blob, which takes the rest of it, and frees the

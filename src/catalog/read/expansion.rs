@@ -12,7 +12,7 @@ pub(super) fn check(catalog: &Catalog, jobs: &[Job<'_>]) -> Result<()> {
     let (mut deflated, mut inflated) = (HashSet::new(), 0_u64);
     for view in jobs.iter().flat_map(|job| job.recipe.views()) {
         let blob = &catalog.blobs[view.blob];
-        if blob.deflated.is_some() && deflated.insert(view.blob) {
+        if !blob.is_plain() && deflated.insert(view.blob) {
             inflated = inflated.saturating_add(blob.len);
         }
     }

@@ -14,12 +14,12 @@ use crate::memory::lock;
 const STORED_PASSES: u64 = 64;
 const DEFLATED_PASSES: u64 = 8;
 
-type Slot = Mutex<Option<Arc<Vec<u8>>>>;
+type Cached = Mutex<Option<Arc<Vec<u8>>>>;
 
-/// A slot for each blob that is worth holding. They last as long as the checkpoint is open, because
+/// A place for each blob that is worth holding. They last as long as the checkpoint is open, because
 /// its tensors may be read one call at a time.
 #[derive(Default)]
-pub(crate) struct Held(OnceLock<HashMap<usize, Slot>>);
+pub(crate) struct Held(OnceLock<HashMap<usize, Cached>>);
 
 impl Held {
     /// All of a blob that is worth holding. The first call gets it from `read`.
@@ -29,21 +29,23 @@ impl Held {
         blob: usize,
         read: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<Option<Arc<Vec<u8>>>> {
-        let Some(slot) = self.0.get_or_init(|| slots(catalog)).get(&blob) else { return Ok(None) };
-        let mut slot = lock(slot);
-        if slot.is_none() {
-            *slot = Some(Arc::new(read()?));
+        let Some(cached) = self.0.get_or_init(|| worth_holding(catalog)).get(&blob) else {
+            return Ok(None);
+        };
+        let mut cached = lock(cached);
+        if cached.is_none() {
+            *cached = Some(Arc::new(read()?));
         }
-        Ok(slot.clone())
+        Ok(cached.clone())
     }
 }
 
-fn slots(catalog: &Catalog) -> HashMap<usize, Slot> {
+fn worth_holding(catalog: &Catalog) -> HashMap<usize, Cached> {
     let mut passed = HashMap::<usize, u64>::new();
-    for view in catalog.tensors().map(|entry| &entry.view) {
+    for (_, view) in catalog.views() {
         let blob = &catalog.blobs[view.blob];
-        let bytes = match (blob.deflated, &view.strides) {
-            (Some(_), _) => blob.len,
+        let bytes = match (blob.is_plain(), &view.strides) {
+            (false, _) => blob.len,
             (_, Some(_)) => view.span(),
             _ => continue,
         };
@@ -52,8 +54,8 @@ fn slots(catalog: &Catalog) -> HashMap<usize, Slot> {
     }
     let is_worth_holding = |&(index, bytes): &(usize, u64)| {
         let blob = &catalog.blobs[index];
-        let passes = if blob.deflated.is_some() { DEFLATED_PASSES } else { STORED_PASSES };
+        let passes = if blob.is_plain() { STORED_PASSES } else { DEFLATED_PASSES };
         bytes > blob.len.saturating_mul(passes)
     };
-    passed.into_iter().filter(is_worth_holding).map(|(blob, _)| (blob, Slot::default())).collect()
+    passed.into_iter().filter(is_worth_holding).map(|(blob, _)| (blob, Cached::default())).collect()
 }

@@ -9,7 +9,6 @@ mod checksum;
 mod expansion;
 mod held;
 mod reader;
-mod recipe;
 mod strided;
 mod tensors;
 
@@ -17,7 +16,7 @@ pub(crate) use batch::{Job, check_all, read_all, read_scalars, total_bytes};
 pub(crate) use checksum::Verified;
 pub(crate) use held::Held;
 pub(crate) use reader::{Reader, Session};
-pub(crate) use recipe::Recipe;
 use tensors::check_filled;
 
+pub(crate) use super::recipe::Recipe;
 use crate::store::BLOCK;

@@ -52,10 +52,10 @@ impl<'a> Session<'a> {
 
     /// Whether a reader of `recipe` builds up state, so that one reader should read all of it from
     /// front to back. Otherwise a new reader for each range costs nothing.
-    pub fn needs_order(&self, recipe: &Recipe<'_>) -> bool {
+    pub fn needs_order(&self, recipe: &Recipe) -> bool {
         match recipe {
             Recipe::View(view) => {
-                view.strides.is_some() || self.catalog.blobs[view.blob].deflated.is_some()
+                view.strides.is_some() || !self.catalog.blobs[view.blob].is_plain()
             }
             Recipe::Join(join) => join.parts.iter().any(|part| self.needs_order(part)),
         }
@@ -79,7 +79,7 @@ enum Node<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(session: &Session<'a>, recipe: &Recipe<'_>, dtype: DType) -> Self {
+    pub fn new(session: &Session<'a>, recipe: &Recipe, dtype: DType) -> Self {
         let node = match recipe {
             Recipe::View(view) => Node::View(ViewReader {
                 view: View::clone(view),
@@ -87,8 +87,8 @@ impl<'a> Reader<'a> {
                 strided: None,
             }),
             Recipe::Join(join) => {
-                let part = |part: &Recipe<'_>| {
-                    let run = part.shape()[join.axis..].iter().product::<usize>() * dtype.size();
+                let part = |part: &Recipe| {
+                    let run = dtype.block().bytes_of(part.shape()[join.axis..].iter().product());
                     (Self::new(session, part, dtype), run)
                 };
                 let parts = join.parts.iter().map(part).collect();
@@ -104,7 +104,7 @@ impl<'a> Reader<'a> {
     pub fn read(&mut self, offset: usize, out: &mut [u8], scratch: &mut Vec<u8>) -> Result<()> {
         match &mut self.node {
             _ if out.is_empty() => Ok(()),
-            Node::View(view) => view.read(offset / self.dtype.size(), self.dtype, out, scratch),
+            Node::View(view) => view.read(offset, self.dtype, out, scratch),
             Node::Join(join) => (out.chunks_mut(BLOCK).zip((offset..).step_by(BLOCK)))
                 .try_for_each(|(block, offset)| join.read(offset, block, scratch)),
         }
@@ -127,7 +127,7 @@ impl View {
         out: &mut [u8],
     ) -> Result<()> {
         if self.big_endian {
-            self.dtype.swap_bytes(stored);
+            self.dtype.swap_bytes(stored)?;
         }
         cast(self.dtype, stored, dtype, out).map_err(|error| error.context(input))
     }
@@ -143,29 +143,31 @@ struct ViewReader<'a> {
 impl ViewReader<'_> {
     fn read(
         &mut self,
-        mut element: usize,
+        offset: usize,
         dtype: DType,
         out: &mut [u8],
         scratch: &mut Vec<u8>,
     ) -> Result<()> {
-        let (size, len) = (self.view.size(), self.view.shape.iter().product::<usize>());
+        let (from, to) = (self.view.dtype.block(), dtype.block());
+        let mut offset = to.rescale(offset, from);
         if let Some(strides) = self.view.strides.as_ref().filter(|_| self.strided.is_none()) {
             self.strided = Some(Box::new(Strided::read(&mut self.blob, &self.view, strides)?));
             self.blob.finish()?;
         }
-        let at_once = self.blob.input().request_bytes() / size.max(dtype.size());
-        for block in out.chunks_mut(at_once * dtype.size()) {
-            let count = block.len() / dtype.size();
+        let request = self.blob.input().request_bytes();
+        let at_once = from.elements_in(request).min(to.elements_in(request));
+        for part in out.chunks_mut(to.bytes_of(at_once)) {
+            let len = to.rescale(part.len(), from);
             if self.view.is_verbatim(dtype) {
-                self.read_stored(element * size, block)?;
+                self.read_stored(offset, part)?;
             } else {
-                let stored = grow_to(scratch, count * size)?;
-                self.read_stored(element * size, stored)?;
-                self.view.decode(self.blob.input(), stored, dtype, block)?;
+                let stored = grow_to(scratch, len)?;
+                self.read_stored(offset, stored)?;
+                self.view.decode(self.blob.input(), stored, dtype, part)?;
             }
-            element += count;
+            offset += len;
         }
-        if element == len {
+        if offset == from.bytes_of(self.view.shape.iter().product()) {
             self.strided = None;
             self.blob.finish()?;
         }

@@ -10,8 +10,8 @@ use smallvec::SmallVec;
 
 use super::BLOCK;
 use super::blob::BlobReader;
-use super::recipe::dense_strides;
 use crate::catalog::View;
+use crate::catalog::recipe::dense_strides;
 use crate::dtype::Width;
 use crate::error::Result;
 use crate::memory::grow_to;
@@ -45,7 +45,8 @@ pub(super) enum Strided {
 impl Strided {
     /// Reads `view`, which has some elements and steps by `strides`.
     pub fn read(blob: &mut BlobReader<'_>, view: &View, strides: &[usize]) -> Result<Self> {
-        let (axes, width, size) = (merged_axes(view, strides), view.dtype.width(), view.size());
+        let (axes, width) = (merged_axes(view, strides), view.dtype.block().width()?);
+        let size = width as usize;
         if let Some(bytes) = blob.held()? {
             return Ok(Self::Stored { bytes, start: view.offset as usize, axes, width });
         }
@@ -66,21 +67,13 @@ impl Strided {
         match self {
             Self::Gathered(bytes) => out.copy_from_slice(&bytes[offset..][..out.len()]),
             Self::Stored { bytes, start, axes, width } => {
-                let (bytes, first) = (&bytes[*start..], offset / *width as usize);
-                match width {
-                    Width::One => {
-                        spread_from::<1>(axes, first, bytes.as_chunks().0, out.as_chunks_mut().0)
-                    }
-                    Width::Two => {
-                        spread_from::<2>(axes, first, bytes.as_chunks().0, out.as_chunks_mut().0)
-                    }
-                    Width::Four => {
-                        spread_from::<4>(axes, first, bytes.as_chunks().0, out.as_chunks_mut().0)
-                    }
-                    Width::Eight => {
-                        spread_from::<8>(axes, first, bytes.as_chunks().0, out.as_chunks_mut().0)
-                    }
-                }
+                let spread = match width {
+                    Width::One => spread_bytes::<1>,
+                    Width::Two => spread_bytes::<2>,
+                    Width::Four => spread_bytes::<4>,
+                    Width::Eight => spread_bytes::<8>,
+                };
+                spread(axes, offset, &bytes[*start..], out);
             }
         }
     }
@@ -165,6 +158,10 @@ fn spread<const N: usize>(axes: &[Axis], window: &[[u8; N]], out: &mut [[u8; N]]
             (0..len).for_each(|n| spread(inner, &window[n * from..], &mut out[n * to..]));
         }
     }
+}
+
+fn spread_bytes<const N: usize>(axes: &[Axis], offset: usize, stored: &[u8], out: &mut [u8]) {
+    spread_from::<N>(axes, offset / N, stored.as_chunks().0, out.as_chunks_mut().0);
 }
 
 /// Like [`spread`], for as much of the result as `out` holds from its element `first` on.

@@ -6,8 +6,8 @@ use super::batch::read_stored;
 use super::{Job, Recipe, total_bytes};
 use crate::catalog::{Blob, Catalog, View};
 use crate::device::Device;
+use crate::engine::Observer;
 use crate::error::Result;
-use crate::memory::Observer;
 use crate::store::Input;
 use crate::tensor::AnyTensor;
 

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::{FOREIGN_EXTENSIONS, index_of_shard, is_present, name_of, tools};
-use crate::error::{Error, Quoted, Result, bail, err};
+use crate::error::{Error, Quoted, Result, bail, err, first_few};
+use crate::format::distributed;
 use crate::format::sniff::{self, Content};
-use crate::format::{Index, distributed};
-use crate::store::Input;
+use crate::store::{self, Index, Input};
 
 const EXTENSIONS: [&str; 7] = ["safetensors", "bin", "pt", "pth", "ckpt", "npz", "npy"];
 
@@ -61,8 +61,7 @@ struct Listing {
 
 impl Listing {
     fn read(folder: &Path) -> Result<Self> {
-        let paths = folder.read_dir()?.map(|entry| Ok(entry?.path()));
-        let mut paths = paths.collect::<Result<Vec<_>>>()?;
+        let mut paths = store::of(folder).list(folder)?;
         paths.sort();
         let mut listing = Self::default();
         for path in paths {
@@ -70,7 +69,7 @@ impl Listing {
             let is_index = extension(&name) == "json" && name.contains(".index.");
             let kind = match extension(&name) {
                 _ if name.starts_with('.') => continue,
-                _ if path.is_dir() => &mut listing.subfolders,
+                _ if store::is_folder(&path) => &mut listing.subfolders,
                 _ if distributed::is_rank_file(&name) => &mut listing.rank_files,
                 other if FOREIGN_EXTENSIONS.contains(&other) => &mut listing.foreign,
                 _ if !is_index && !is_checkpoint_name(&name) && !is_bare_checkpoint(&path) => {
@@ -162,11 +161,5 @@ pub(super) fn only_checkpoint(folder: &Path) -> Result<PathBuf> {
 
 /// The first few names, for a message.
 fn named(paths: &[PathBuf]) -> String {
-    const NAMED: usize = 8;
-    let names = paths.iter().take(NAMED).map(|path| Quoted(&name_of(path)).to_string());
-    let names = names.collect::<Vec<_>>().join(", ");
-    match paths.len().saturating_sub(NAMED) {
-        0 => names,
-        more => format!("{names} and {more} more"),
-    }
+    first_few(paths.iter().map(|path| name_of(path)), 8)
 }

@@ -10,15 +10,15 @@ use std::path::{Path, PathBuf};
 
 pub(super) use self::listing::is_checkpoint_name;
 pub(crate) use self::tools::{denies_ties, shadowing};
-use super::Index;
 use crate::error::Result;
+use crate::store::{Index, is_folder, is_present};
 
 /// Formats that can be neither read nor written. Opening such a file says how to convert it.
 pub(crate) const FOREIGN_EXTENSIONS: [&str; 4] = ["gguf", "h5", "hdf5", "onnx"];
 
 /// The checkpoint or index to open for `path`. If there is none, opening the result says so.
 pub(super) fn resolve(path: &Path) -> Result<PathBuf> {
-    if !path.is_dir() {
+    if !is_folder(path) {
         return Ok(file_or_index(path));
     }
     let found = tools::weights(path).transpose().unwrap_or_else(|| listing::only_checkpoint(path));
@@ -29,11 +29,6 @@ pub(super) fn resolve(path: &Path) -> Result<PathBuf> {
 fn file_or_index(path: &Path) -> PathBuf {
     let index = Index::beside(path);
     if !is_present(path) && is_present(&index) { index } else { path.into() }
-}
-
-/// A dangling link counts, so that it is reported and no other weights are taken for it.
-fn is_present(path: &Path) -> bool {
-    path.symlink_metadata().is_ok()
 }
 
 fn name_of(path: &Path) -> String {

@@ -6,11 +6,9 @@ use serde::Deserialize;
 
 use super::{file_or_index, is_present, name_of};
 use crate::error::{Result, bail, err};
-use crate::format::Index;
-use crate::format::shards::index::check_relative;
-use crate::format::sniff::without_bom;
 use crate::limits;
-use crate::store::Input;
+use crate::store::index::{check_relative, without_bom};
+use crate::store::{self, Index, Input, Kind};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Tool {
@@ -74,7 +72,7 @@ struct Config {
 impl Config {
     fn read(folder: &Path) -> Result<Self> {
         let path = folder.join("config.json");
-        if !path.is_file() {
+        if store::kind(&path) != Some(Kind::File) {
             return Ok(Self::default());
         }
         let input = Input::open(&path)?;

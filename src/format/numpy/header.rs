@@ -3,7 +3,7 @@
 use crate::dtype::Shape;
 use crate::error::{Quoted, Result, bail, err};
 use crate::format::sniff::NPY_MAGIC;
-use crate::format::zip::Front;
+use crate::format::zip::Prefix;
 use crate::limits;
 
 #[derive(Debug, PartialEq)]
@@ -16,8 +16,8 @@ pub(super) struct Header {
 }
 
 impl Header {
-    pub fn read(front: &mut Front<'_>) -> Result<Self> {
-        let (start, text_len) = match front.first(12)?.strip_prefix(NPY_MAGIC) {
+    pub fn read(prefix: &mut Prefix<'_>) -> Result<Self> {
+        let (start, text_len) = match prefix.first(12)?.strip_prefix(NPY_MAGIC) {
             Some(&[1, 0, a, b, ..]) => (10, u16::from_le_bytes([a, b]).into()),
             Some(&[2 | 3, 0, a, b, c, d]) => (12, u32::from_le_bytes([a, b, c, d])),
             Some([major, minor, ..]) => {
@@ -31,7 +31,7 @@ impl Header {
             bail!(Limit, "the npy header has {len} bytes, and the limit is {limit}");
         }
         // Versions 1 and 2 are Latin-1, but only the field names of a record dtype leave ASCII.
-        let text = String::from_utf8_lossy(&front.first(len)?[start as usize..]);
+        let text = String::from_utf8_lossy(&prefix.first(len)?[start as usize..]);
         Self::parse(&text, len)
             .ok_or_else(|| err!(Format, "the npy header is invalid: {}", Quoted(text.trim_end())))
     }

@@ -11,9 +11,9 @@ use self::header::Header;
 use self::pickled::Objects;
 pub(super) use self::pickled::{is_array, unpickle};
 use super::sniff::NPY_MAGIC;
-use super::zip::{self, Front, Member};
+use super::zip::{self, Member, Prefix};
 use super::{Budget, records};
-use crate::catalog::{Blob, Catalog, Entry, Skipped, View};
+use crate::catalog::{Blob, Catalog, Skipped, View};
 use crate::dtype::{Shape, byte_len};
 use crate::error::{Quoted, Result, bail, err};
 use crate::store::Input;
@@ -40,11 +40,12 @@ pub(super) fn read_npy(input: &Input, budget: &Budget) -> Result<Catalog> {
         array => list(&mut catalog, String::new(), array, blob),
     }
     // `numpy.save` can be called on one open file many times.
-    if let Some(Entry { view, .. }) = catalog.entries.first() {
-        let end = view.end(byte_len(view.dtype, &view.shape)?);
-        if input.read_up_to(end, NPY_MAGIC.len() as u64)? == NPY_MAGIC {
-            catalog.skipped.push(Skipped::appended("NumPy array"));
-        }
+    let end =
+        catalog.views().next().map(|(_, it)| byte_len(it.dtype, &it.shape).map(|n| it.end(n)));
+    if let Some(end) = end.transpose()?
+        && input.read_up_to(end, NPY_MAGIC.len() as u64)? == NPY_MAGIC
+    {
+        catalog.skipped.push(Skipped::appended("NumPy array"));
     }
     Ok(catalog)
 }
@@ -52,8 +53,8 @@ pub(super) fn read_npy(input: &Input, budget: &Budget) -> Result<Catalog> {
 pub(super) fn read_npz(input: &Input, members: Vec<Member>, budget: &Budget) -> Result<Catalog> {
     // NumPy goes by the content, and some writers leave the extension out.
     let has_magic = |blob| {
-        let mut front = Front::new(input, blob, budget);
-        front.first(NPY_MAGIC.len() as u64).is_ok_and(|first| first == NPY_MAGIC)
+        let mut prefix = Prefix::new(input, blob, budget);
+        prefix.first(NPY_MAGIC.len() as u64).is_ok_and(|first| first == NPY_MAGIC)
     };
     let mut are_arrays = Vec::with_capacity(members.len());
     for Member { name, blob } in &members {
@@ -109,8 +110,8 @@ fn read_array(input: &Input, blob: &Blob, budget: &Budget) -> Result<Array> {
     /// A longer pickle is taken to hold arrays, and not searched for them.
     const SEARCHED_BYTES: u64 = 1 << 20;
 
-    let mut front = Front::new(input, blob, budget);
-    let Header { len, descr: name, fortran_order, shape } = Header::read(&mut front)?;
+    let mut prefix = Prefix::new(input, blob, budget);
+    let Header { len, descr: name, fortran_order, shape } = Header::read(&mut prefix)?;
     let unreadable = |kind| Ok(Array::Unreadable(format!("NumPy array of {kind}"), false));
 
     match Descr::parse(&name) {
@@ -124,7 +125,7 @@ fn read_array(input: &Input, blob: &Blob, budget: &Budget) -> Result<Array> {
             Ok(Array::Tensor(view.simplified()))
         }
         Some(descr @ (Descr::Text { .. } | Descr::Bytes { .. })) if shape.is_empty() => {
-            let bytes = front.into_all()?;
+            let bytes = prefix.into_all()?;
             let value = bytes[len as usize..].get(..descr.size()).and_then(|b| descr.decode(b));
             value
                 .map(Array::Value)
@@ -133,7 +134,7 @@ fn read_array(input: &Input, blob: &Blob, budget: &Budget) -> Result<Array> {
         Some(Descr::Text { .. } | Descr::Bytes { .. }) => unreadable("strings"),
         Some(Descr::Object) => {
             let objects = match blob.len {
-                ..=SEARCHED_BYTES => pickled::objects(&front.into_all()?[len as usize..], budget),
+                ..=SEARCHED_BYTES => pickled::objects(&prefix.into_all()?[len as usize..], budget),
                 _ => Objects::WithArrays,
             };
             match objects {

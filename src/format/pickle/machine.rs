@@ -1,6 +1,6 @@
 //! The stack machine that a pickle is a program for, in the binary protocols, 1 to 5.
 
-use super::{Items, Name, Object, Origin, Pickle, Value, op};
+use super::{Constructor, Items, Name, Object, Pickle, Value, op};
 use crate::error::{Error, Result, err};
 
 enum Fault {
@@ -130,35 +130,37 @@ impl<'a> Machine<'a> {
             op::EMPTY_TUPLE => Value::Tuple(0, 0),
             op::TUPLE1..=op::TUPLE3 => self.tuple(self.last(usize::from(code - op::TUPLE1) + 1)?),
             op::TUPLE | op::FROZENSET => self.mark().map(|from| self.tuple(from))?,
-            op::EMPTY_LIST | op::EMPTY_SET => self.add(Origin::Literal, Items::Seq(Vec::new())),
-            op::EMPTY_DICT => self.add(Origin::Literal, Items::Map(Vec::new())),
-            _ => self.origin(code).map(|origin| self.add(origin, Items::None))?,
+            op::EMPTY_LIST | op::EMPTY_SET => {
+                self.add(Constructor::Literal, Items::Seq(Vec::new()))
+            }
+            op::EMPTY_DICT => self.add(Constructor::Literal, Items::Map(Vec::new())),
+            _ => self.constructor(code).map(|constructor| self.add(constructor, Items::None))?,
         })
     }
 
-    fn origin(&mut self, code: u8) -> Result<Origin<'a>, Fault> {
+    fn constructor(&mut self, code: u8) -> Result<Constructor<'a>, Fault> {
         Ok(match code {
-            op::GLOBAL => Origin::Global(Name(self.line()?, self.line()?)),
+            op::GLOBAL => Constructor::Global(Name(self.line()?, self.line()?)),
             op::STACK_GLOBAL => match (self.pop()?, self.pop()?) {
-                (Value::Str(name), Value::Str(module)) => Origin::Global(Name(module, name)),
+                (Value::Str(name), Value::Str(module)) => Constructor::Global(Name(module, name)),
                 _ => return Err(bad("a global's name is not a string")),
             },
             op::EXT1..=op::EXT4 => {
                 self.take(1 << (code - op::EXT1))?;
-                Origin::Global(Name("copyreg", "extension"))
+                Constructor::Global(Name("copyreg", "extension"))
             }
-            op::BINPERSID => Origin::Persistent(self.pop()?),
+            op::BINPERSID => Constructor::Persistent(self.pop()?),
             op::REDUCE | op::NEWOBJ | op::NEWOBJ_EX => {
                 if code == op::NEWOBJ_EX {
                     self.pop()?;
                 }
                 let arguments = self.pop()?;
-                Origin::Call(self.pop()?, arguments)
+                Constructor::Call(self.pop()?, arguments)
             }
             op::OBJ => {
                 let class = self.mark()?;
                 let arguments = self.tuple((class + 1).min(self.stack.len()));
-                Origin::Call(self.pop()?, arguments)
+                Constructor::Call(self.pop()?, arguments)
             }
             // The first opcode that only protocol 0 has is one of these: a dict, a list or a memo.
             b'd' | b'l' | b'p' if self.steps <= 3 => {
@@ -238,9 +240,9 @@ impl<'a> Machine<'a> {
         Value::Tuple(start, items.len())
     }
 
-    fn add(&mut self, origin: Origin<'a>, items: Items<'a>) -> Value<'a> {
+    fn add(&mut self, constructor: Constructor<'a>, items: Items<'a>) -> Value<'a> {
         self.cost += size_of::<Object<'_>>();
-        self.pickle.objects.push(Object { origin, state: Value::None, items });
+        self.pickle.objects.push(Object { constructor, state: Value::None, items });
         Value::Object(self.pickle.objects.len() - 1)
     }
 

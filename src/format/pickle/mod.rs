@@ -49,14 +49,14 @@ pub(super) enum Value<'a> {
 
 /// Anything that has an identity, or that later opcodes may add to.
 struct Object<'a> {
-    origin: Origin<'a>,
+    constructor: Constructor<'a>,
     /// What `__setstate__` would get: as a rule, the dict of attributes.
     state: Value<'a>,
     items: Items<'a>,
 }
 
 #[derive(Clone, Copy)]
-enum Origin<'a> {
+enum Constructor<'a> {
     /// A list, a set or a dict.
     Literal,
     Global(Name<'a>),
@@ -119,9 +119,9 @@ impl<'a> Pickle<'a> {
 
     /// What `value` is made from, other than its items and its state: a callable and its arguments.
     pub fn makers(&self, value: Value<'a>) -> [Value<'a>; 2] {
-        match self.object(value).map(|object| object.origin) {
-            Some(Origin::Call(callable, arguments)) => [callable, arguments],
-            Some(Origin::Persistent(id)) => [id, Value::None],
+        match self.object(value).map(|object| object.constructor) {
+            Some(Constructor::Call(callable, arguments)) => [callable, arguments],
+            Some(Constructor::Persistent(id)) => [id, Value::None],
             _ => [Value::None; 2],
         }
     }

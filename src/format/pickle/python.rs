@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use super::{Items, Object, Origin, Pickle, Value};
+use super::{Constructor, Items, Object, Pickle, Value};
 use crate::value::Plain;
 
 /// A module, and a class or function in it.
@@ -30,11 +30,11 @@ impl<'a> Pickle<'a> {
     }
 
     pub fn global(&self, value: Value<'a>) -> Option<Name<'a>> {
-        let named = |value| match self.object(value)?.origin {
-            Origin::Global(name) => Some(name),
+        let named = |value| match self.object(value)?.constructor {
+            Constructor::Global(name) => Some(name),
             _ => None,
         };
-        let Origin::Call(callable, arguments) = self.object(value)?.origin else {
+        let Constructor::Call(callable, arguments) = self.object(value)?.constructor else {
             return named(value);
         };
         // dill refers to a built-in type through a call.
@@ -46,13 +46,15 @@ impl<'a> Pickle<'a> {
 
     /// What is called to make `value`, and with which arguments.
     pub fn call(&self, value: Value<'a>) -> Option<(Name<'a>, &[Value<'a>])> {
-        let Origin::Call(callable, arguments) = self.object(value)?.origin else { return None };
+        let Constructor::Call(callable, arguments) = self.object(value)?.constructor else {
+            return None;
+        };
         Some((self.global(callable)?, self.tuple(arguments)?))
     }
 
     /// The tuple that stands for something outside the pickle.
     pub fn persistent_id(&self, value: Value<'a>) -> Option<&[Value<'a>]> {
-        let Origin::Persistent(id) = self.object(value)?.origin else { return None };
+        let Constructor::Persistent(id) = self.object(value)?.constructor else { return None };
         self.tuple(id)
     }
 

@@ -156,6 +156,6 @@ mod tests {
             catalog.skipped,
             [Skipped { key: "z".into(), kind: "C64 tensor".into(), is_tensor: true }]
         );
-        assert_eq!(catalog.entries[0].view.offset, 8);
+        assert_eq!(catalog.entries[0].recipe.first_view().offset, 8);
     }
 }

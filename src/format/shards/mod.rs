@@ -1,21 +1,20 @@
 //! Joining the shards that an index names into one catalog.
 
-pub(super) mod index;
 mod repeats;
 pub(crate) mod write;
 
 use std::collections::{HashMap, HashSet};
+use std::io::ErrorKind::NotFound;
 use std::mem;
 use std::path::Path;
 
-pub(crate) use self::index::Index;
-use self::index::check_relative;
 use self::repeats::Repeats;
 use super::Budget;
 use crate::catalog::Catalog;
-use crate::error::{Error, Quoted, Result, bail};
+use crate::error::{Error, Quoted, Result, bail, first_few};
 use crate::format::Format;
-use crate::store::{Input, sys};
+use crate::store::index::check_relative;
+use crate::store::{self, Index, Input, sys};
 
 /// Lists the set whose index is at `path`.
 pub(super) fn read(index: &Index, path: &Path, budget: &Budget) -> Result<(Format, Catalog)> {
@@ -23,7 +22,8 @@ pub(super) fn read(index: &Index, path: &Path, budget: &Budget) -> Result<(Forma
     let shard_path = |name: &str| path.with_file_name(name);
     let blame = |error: Error| error.context(path.display());
     let names = index.shards();
-    let missing = names.iter().filter(|name| matches!(shard_path(name).try_exists(), Ok(false)));
+    let kind = |name| store::of(path).kind(&shard_path(name)).map_err(|error| error.kind());
+    let missing = names.iter().copied().filter(|name| kind(name) == Err(NotFound));
     (names.iter().try_for_each(|name| check_relative(path, name)))
         .and_then(|()| check_present(missing))
         .map_err(blame)?;
@@ -36,7 +36,9 @@ pub(super) fn read(index: &Index, path: &Path, budget: &Budget) -> Result<(Forma
         let file = shard_path(name);
         let input = Input::open(&file)?;
         // Each name would raise the limits, which grow with the length of the files.
-        if let Some(other) = identity(&file).and_then(|identity| files.insert(identity, name)) {
+        if let Some(other) =
+            store::of(path).identity(&file).and_then(|identity| files.insert(identity, name))
+        {
             let (other, name) = (Quoted(other), Quoted(name));
             bail!(Format, "{}: the shards {other} and {name} are one file", path.display());
         }
@@ -57,29 +59,13 @@ pub(super) fn read(index: &Index, path: &Path, budget: &Budget) -> Result<(Forma
     Ok((format, set))
 }
 
-/// What all the names of one file have in common. Some mounts do not number their files.
-#[cfg(unix)]
-fn identity(file: &Path) -> Option<(u64, u64, u64, i64, i64)> {
-    use std::os::unix::fs::MetadataExt;
-    let found = file.metadata().ok().filter(|found| found.ino() != 0)?;
-    Some((found.dev(), found.ino(), found.len(), found.mtime(), found.mtime_nsec()))
-}
-
-#[cfg(not(unix))]
-fn identity(file: &Path) -> Option<std::path::PathBuf> {
-    file.canonicalize().ok()
-}
-
-fn check_present<'a>(mut missing: impl Iterator<Item = &'a &'a str>) -> Result<()> {
-    const NAMED: usize = 8;
-    let named: Vec<_> = missing.by_ref().take(NAMED).map(|name| Quoted(name).to_string()).collect();
-    let message = match (&named[..], missing.count()) {
-        ([], _) => return Ok(()),
-        ([name], _) => format!("the shard {name} is missing"),
-        (names, 0) => format!("the shards {} are missing", names.join(", ")),
-        (names, more) => format!("the shards {} and {more} more are missing", names.join(", ")),
+fn check_present<'a>(missing: impl Iterator<Item = &'a str>) -> Result<()> {
+    let message = match &missing.collect::<Vec<_>>()[..] {
+        [] => return Ok(()),
+        [name] => format!("the shard {} is missing", Quoted(name)),
+        names => format!("the shards {} are missing", first_few(names.iter(), 8)),
     };
-    Err(Error::from(std::io::Error::new(std::io::ErrorKind::NotFound, message)))
+    Err(std::io::Error::new(NotFound, message).into())
 }
 
 /// Adds a shard's tensors to the set. Where several shards hold a key, `keep` picks the index's choice.
@@ -94,7 +80,7 @@ fn append(set: &mut Catalog, shard: Catalog, keep: impl Fn(&str) -> bool) {
     let mut firsts = vec![None; shard.entries.len()];
     for mut entry in shard.entries.into_iter().filter(|entry| keep(&entry.key)) {
         entry.tensor = *firsts[entry.tensor].get_or_insert(set.entries.len());
-        entry.view.blob += first_blob;
+        entry.recipe.renumber_blobs(first_blob);
         set.entries.push(entry);
     }
     set.skipped.extend(shard.skipped);

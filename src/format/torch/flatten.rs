@@ -8,6 +8,7 @@ use super::hidden::{Hidden, Place};
 use super::key::spell;
 use super::module::{self, Module};
 use super::tensor::{self, Storage, Tensor};
+use crate::catalog::read::Recipe;
 use crate::catalog::{Catalog, Entry, Skipped, View};
 use crate::error::{Result, bail};
 use crate::format::pickle::{Pickle, Value};
@@ -259,7 +260,8 @@ impl<'a> Walk<'_, 'a> {
             if tensor::is_wrapped(self.pickle, value) {
                 self.pass_extras(value);
             }
-            self.catalog.entries.push(Entry { key, view: view.simplified(), tensor: first });
+            let recipe = Recipe::View(view.simplified());
+            self.catalog.entries.push(Entry { key, recipe, tensor: first });
         }
         Ok(())
     }

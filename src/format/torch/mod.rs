@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, HashMap};
 use self::tensor::Storage;
 pub(super) use self::tensor::storage_class;
 use super::pickle::{Pickle, Value};
-use super::zip::{Front, Member};
+use super::zip::{Member, Prefix};
 use super::{Budget, sniff};
 use crate::catalog::{Blob, Catalog, Skipped};
 use crate::error::{Quoted, Result, bail, err};
@@ -74,7 +74,7 @@ pub(super) fn read_zip(
         // PyTorch can be told to compute no checksums, and then writes 0 for each.
         let blob = Blob { crc: blob.crc.filter(|&crc| crc != 0), ..*blob };
         let content =
-            || Front::new(input, &blob, budget).into_all().map_err(|error| error.at(name));
+            || Prefix::new(input, &blob, budget).into_all().map_err(|error| error.at(name));
         match name.strip_prefix(root) {
             Some("data.pkl") => (program, stored_len) = (content()?, blob.end() - blob.start),
             Some("byteorder") => storages.big_endian = is_big_endian(&content()?)?,

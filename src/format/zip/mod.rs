@@ -10,7 +10,7 @@ use rawzip::{CompressionMethod, RangeReader, ReaderAt, ZipArchive, ZipLocator};
 
 use super::Budget;
 use super::folder::is_checkpoint_name;
-use crate::catalog::{Blob, Skipped};
+use crate::catalog::{Blob, Codec, Skipped};
 use crate::error::{Error, Quoted, Result, bail, err};
 use crate::limits;
 use crate::memory::grow_to;
@@ -87,10 +87,10 @@ pub(super) fn members(input: &Input) -> Result<Vec<Member>> {
         input.require(end)?;
 
         let (len, packed) = (record.uncompressed_size_hint(), end - start);
-        let deflated = match record.compression_method() {
+        let codec = match record.compression_method() {
             _ if record.flags().is_encrypted() => bail!(Format, "{} is encrypted", Quoted(&name)),
-            CompressionMethod::STORE if len == packed => None,
-            CompressionMethod::DEFLATE if len / DEFLATE_RATIO <= packed => Some(packed),
+            CompressionMethod::STORE if len == packed => Codec::Plain,
+            CompressionMethod::DEFLATE if len / DEFLATE_RATIO <= packed => Codec::Deflate(packed),
             CompressionMethod::STORE | CompressionMethod::DEFLATE => {
                 bail!(Format, "{} claims to hold {len} bytes in {packed}", Quoted(&name))
             }
@@ -100,7 +100,7 @@ pub(super) fn members(input: &Input) -> Result<Vec<Member>> {
                 Quoted(&name)
             ),
         };
-        let blob = Blob { deflated, crc: Some(record.crc32()), ..Blob::stored(start, len) };
+        let blob = Blob { codec, crc: Some(record.crc32()), ..Blob::stored(start, len) };
         members.push(Member { name, blob });
     }
     // A damaged length in one record can swallow the next. Without zip64 the count has 16 bits,
@@ -170,26 +170,26 @@ fn damaged(error: rawzip::Error) -> Error {
 }
 
 /// Reads the front of a blob into memory, in steps, for the headers that formats keep there.
-pub(super) struct Front<'a> {
+pub(super) struct Prefix<'a> {
     source: Box<dyn Read + 'a>,
     blob: &'a Blob,
     budget: &'a Budget,
     bytes: Vec<u8>,
 }
 
-impl<'a> Front<'a> {
+impl<'a> Prefix<'a> {
     pub fn new(input: &'a Input, blob: &'a Blob, budget: &'a Budget) -> Self {
         let raw = BufReader::with_capacity(1024, RangeReader::new(input, blob.start..blob.end()));
-        let source: Box<dyn Read> = match blob.deflated {
-            Some(_) => Box::new(DeflateDecoder::new(raw)),
-            None => Box::new(raw),
+        let source: Box<dyn Read> = match blob.codec {
+            Codec::Deflate(_) => Box::new(DeflateDecoder::new(raw)),
+            Codec::Plain => Box::new(raw),
         };
         Self { source, blob, budget, bytes: Vec::new() }
     }
 
     /// The first `len` bytes.
     pub fn first(&mut self, len: u64) -> Result<&[u8]> {
-        let is_stored = self.blob.deflated.is_none();
+        let is_stored = self.blob.is_plain();
         let limit =
             self.budget.raised(if is_stored { limits::PICKLE_BYTES } else { limits::HEADER_BYTES });
         if len > self.blob.len {

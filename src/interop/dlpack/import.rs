@@ -8,8 +8,9 @@ use ndarray::{ArrayViewD, ArrayViewMutD, Axis, IxDyn, ShapeBuilder};
 use super::{DlPack, codes, malformed};
 use crate::device::Device;
 use crate::dtype::{DType, Shape, are_bools, byte_len};
+use crate::engine::{self, Observer, Request};
 use crate::error::Result;
-use crate::memory::{self, Buffer, Observer, Request};
+use crate::memory::Buffer;
 use crate::tensor::AnyTensor;
 
 pub(super) fn tensor(pack: DlPack) -> Result<AnyTensor> {
@@ -52,7 +53,8 @@ pub(super) fn tensor(pack: DlPack) -> Result<AnyTensor> {
 
 fn allocate(device: Device, len: usize) -> Result<Buffer> {
     let request = Request { device, len, in_order: false };
-    Ok(memory::produce(&[request], &Observer::default(), &|_, _| Ok(()))?.remove(0))
+    Ok(engine::produce(&[request], &Observer::default(), &|_: &[_], _: &mut [u8]| Ok(()))?
+        .remove(0))
 }
 
 /// Where the elements of a tensor that has some lie. Their offsets in bytes fit in an `isize`.

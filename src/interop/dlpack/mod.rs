@@ -34,8 +34,8 @@ use dlpark::versioned::Dlpack as Managed;
 pub use stream::Stream;
 
 use crate::device::Device;
+use crate::engine::exchange::Loan;
 use crate::error::{Error, Result, err};
-use crate::memory::exchange::Loan;
 use crate::tensor::AnyTensor;
 
 /// A tensor on its way to or from another framework. Dropping it lets go of the memory.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
 
+use crate::engine::exchange::Receiver;
 use crate::error::{Result, bail};
-use crate::memory::exchange::Receiver;
 
 /// The CUDA stream on which the consumer will first use a tensor. Host tensors ignore it.
 ///

@@ -1,6 +1,6 @@
 //! The one error that lists all that keeps a checkpoint from fitting, and what to do about it.
 
-mod cures;
+mod advice;
 mod groups;
 mod notes;
 mod renames;
@@ -14,7 +14,7 @@ use crate::catalog::Skipped;
 use crate::dtype::Shape;
 use crate::error::{Error, ErrorKind, Quoted, Result};
 
-/// Lines of keys in one error. With the headings and the cures, it fills at most a screen of 24.
+/// Lines of keys in one error. With the headings and the fixes, it fills at most a screen of 24.
 const LINES: usize = 14;
 
 /// Columns up to which several keys share a line.
@@ -43,7 +43,7 @@ pub(super) struct Mismatch {
     pub transposed: Vec<String>,
     /// Some of them would fit if casts were allowed.
     pub inexact: bool,
-    /// The keys that the model does use. A cure must leave them alone.
+    /// The keys that the model does use. A fix must leave them alone.
     pub used: Vec<String>,
     /// The keys that were ignored.
     pub ignored: Vec<String>,
@@ -135,11 +135,11 @@ impl Mismatch {
                 _ = write!(text, "\n    and {} more", keys(cut));
             }
         }
-        let cures::Advice { notes, cures } = cures::suggest(&self);
+        let advice::Advice { notes, fixes } = advice::suggest(&self);
         text.extend(notes.iter().flat_map(|note| ["\n  note: ", note]));
-        if !cures.is_empty() {
+        if !fixes.is_empty() {
             text.push_str("\n  try, on `Load::new(..)`:");
-            text.extend(cures.iter().flat_map(|cure| ["\n    ", cure]));
+            text.extend(fixes.iter().flat_map(|fix| ["\n    ", fix]));
         }
         Err(Error::new(ErrorKind::Mismatch, text))
     }

@@ -1,4 +1,4 @@
-//! Causes of a mismatch that no option of a load can cure.
+//! Causes of a mismatch that no option of a load can fix.
 
 use indexmap::IndexMap;
 

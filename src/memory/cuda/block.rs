@@ -13,7 +13,7 @@ use crate::error::{Result, err};
 use crate::memory::lock;
 
 /// One allocation, freed after all work that is known to use it.
-pub(in crate::memory) struct DeviceBlock {
+pub(crate) struct DeviceBlock {
     pub(super) gpu: Gpu,
     start: sys::CUdeviceptr,
     len: usize,
@@ -25,7 +25,7 @@ pub(in crate::memory) struct DeviceBlock {
 
 /// A place in a block, and who uses the tensor there.
 #[derive(Clone, Copy)]
-pub(in crate::memory) struct Span<'a> {
+pub(crate) struct Span<'a> {
     pub block: &'a DeviceBlock,
     pub offset: usize,
     pub users: &'a Users,

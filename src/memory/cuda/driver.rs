@@ -183,18 +183,18 @@ impl Drop for Primary {
     }
 }
 
-pub(in crate::memory) fn synchronize(ordinal: usize) -> Result<()> {
+pub(crate) fn synchronize(ordinal: usize) -> Result<()> {
     Ok(Gpu::open(ordinal)?.stream.synchronize()?)
 }
 
 /// Freed memory goes to the device's pool and still looks taken, until this gives it back.
-pub(in crate::memory) fn trim(ordinal: usize) {
+pub(crate) fn trim(ordinal: usize) {
     if let Some(Err(error)) = Gpu::if_open(ordinal).map(Gpu::trim) {
         log::warn!("cannot release freed memory on cuda:{ordinal}: {error}");
     }
 }
 
-pub(in crate::memory) fn info(ordinal: usize) -> Result<DeviceInfo> {
+pub(crate) fn info(ordinal: usize) -> Result<DeviceInfo> {
     trim(ordinal);
     let device = card(ordinal)?;
     // Not `Gpu::open`: a look at every card must not leave a context on each.

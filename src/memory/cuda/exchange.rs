@@ -43,7 +43,7 @@ impl Receiver {
 }
 
 /// Puts the receiver behind all work on a tensor without blocking, and gives the tensor's address.
-pub(in crate::memory) fn lend(span: Span<'_>, len: usize, receiver: &Receiver) -> Result<u64> {
+pub(crate) fn lend(span: Span<'_>, len: usize, receiver: &Receiver) -> Result<u64> {
     let mut users = Vec::new();
     span.users.add_to(&mut users);
     let stream = match (receiver.raw(span.block.gpu)?, receiver) {
@@ -58,7 +58,7 @@ pub(in crate::memory) fn lend(span: Span<'_>, len: usize, receiver: &Receiver) -
 
 /// Waits for the whole GPU, as `cudaFree` does. A framework lets go of a tensor while its kernels
 /// are still queued, and does not say on which streams.
-pub(in crate::memory) fn take_back(block: &DeviceBlock) -> Result<()> {
+pub(crate) fn take_back(block: &DeviceBlock) -> Result<()> {
     let _current = block.gpu.stream.context.enter()?;
     Ok(result::ctx::synchronize()?)
 }
@@ -68,7 +68,7 @@ pub(in crate::memory) fn take_back(block: &DeviceBlock) -> Result<()> {
 /// # Safety
 ///
 /// While `owner` lives, `start` is the address of `len` bytes on that GPU.
-pub(in crate::memory) unsafe fn borrow(
+pub(crate) unsafe fn borrow(
     ordinal: usize,
     start: u64,
     len: usize,

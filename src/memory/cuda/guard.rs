@@ -1,7 +1,7 @@
 //! Lending a tensor's GPU memory to cudarc.
 
 use std::marker::PhantomData;
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
 use cudarc::driver::{
@@ -10,6 +10,7 @@ use cudarc::driver::{
 
 use super::block::Span;
 use super::users::Lease;
+use crate::dtype::closed;
 use crate::error::{Result, bail};
 
 /// A tensor's elements on a GPU, for reading on one stream. [`Tensor::cuda`](crate::Tensor::cuda)
@@ -48,16 +49,7 @@ impl Lent {
     }
 
     fn slice<T>(&self, range: impl RangeBounds<usize>) -> Result<Self> {
-        let start = match range.start_bound() {
-            Bound::Included(&start) => start,
-            Bound::Excluded(&before) => before.saturating_add(1),
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&last) => last.saturating_add(1),
-            Bound::Excluded(&end) => end,
-            Bound::Unbounded => self.len,
-        };
+        let Range { start, end } = closed(range, self.len);
         if start > end || end > self.len {
             bail!(InvalidInput, "{start}..{end} is not a range within {} elements", self.len);
         }
@@ -76,11 +68,7 @@ impl Lent {
 }
 
 impl<'a, T> CudaRef<'a, T> {
-    pub(in crate::memory) fn new(
-        span: Span<'a>,
-        bytes: usize,
-        stream: &Arc<CudaStream>,
-    ) -> Result<Self> {
+    pub(crate) fn new(span: Span<'a>, bytes: usize, stream: &Arc<CudaStream>) -> Result<Self> {
         Ok(Self {
             lent: Lent::new::<T>(span, bytes, span.users.read(stream)?),
             borrow: PhantomData,
@@ -95,11 +83,7 @@ impl<'a, T> CudaRef<'a, T> {
 
 impl<'a, T> CudaMut<'a, T> {
     /// The span's tensor is borrowed mutably for `'a`, and shares its bytes with no other.
-    pub(in crate::memory) fn new(
-        span: Span<'a>,
-        bytes: usize,
-        stream: &Arc<CudaStream>,
-    ) -> Result<Self> {
+    pub(crate) fn new(span: Span<'a>, bytes: usize, stream: &Arc<CudaStream>) -> Result<Self> {
         Ok(Self {
             lent: Lent::new::<T>(span, bytes, span.users.write(stream)?),
             borrow: PhantomData,

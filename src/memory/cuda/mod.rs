@@ -15,18 +15,18 @@ mod block;
 mod context;
 mod driver;
 #[cfg(feature = "dlpack")]
-pub(super) mod exchange;
+pub(crate) mod exchange;
 mod guard;
 mod peer;
 mod queue;
 mod ring;
 mod users;
 
-pub(super) use block::{DeviceBlock, Span};
+pub(crate) use block::{DeviceBlock, Span};
 pub(crate) use driver::PendingFrees;
 pub(crate) use driver::{VISIBLE_DEVICES, device_count, find_driver, has_started, visible_devices};
-pub(super) use driver::{info, synchronize, trim};
+pub(crate) use driver::{info, synchronize, trim};
 pub use guard::{CudaMut, CudaRef};
-pub(super) use peer::can_copy_directly;
-pub(super) use ring::{RingBuffer, pin};
-pub(super) use users::{PendingWork, Users};
+pub(crate) use peer::can_copy_directly;
+pub(crate) use ring::{RingBuffer, pin};
+pub(crate) use users::{PendingWork, Users};

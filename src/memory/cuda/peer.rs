@@ -10,13 +10,12 @@ use super::driver::{self, Gpu};
 use super::ring::RingBuffer;
 use super::users::Users;
 use crate::error::{ErrorKind, Result};
-use crate::memory::layout::LARGE;
-use crate::memory::{Tuning, lock};
+use crate::memory::{LARGE, Tuning, lock};
 
 static TESTED: Mutex<BTreeMap<(usize, usize), bool>> = Mutex::new(BTreeMap::new());
 
 /// Some boards claim direct copies and silently corrupt them, so each pair is tested once.
-pub(in crate::memory) fn can_copy_directly(from: usize, to: usize) -> Result<bool> {
+pub(crate) fn can_copy_directly(from: usize, to: usize) -> Result<bool> {
     if from == to {
         return Ok(true);
     }

@@ -14,7 +14,7 @@ use crate::memory::ALIGNMENT;
 
 /// Takes copies for one GPU's stream. As with `thread::scope`, all that they borrow outlives the
 /// call to [`run`](Self::run), which waits for them after an error or a panic too.
-pub(in crate::memory) struct Queue<'env> {
+pub(crate) struct Queue<'env> {
     gpu: Gpu,
     followed: Vec<Arc<Lease>>,
     finished: bool,

@@ -16,7 +16,7 @@ use crate::memory::host::HostBlock;
 use crate::memory::{Tuning, lock};
 
 /// Allocates page-locked memory that every GPU can use.
-pub(in crate::memory) fn pin(len: usize) -> Result<HostBlock> {
+pub(crate) fn pin(len: usize) -> Result<HostBlock> {
     let context = Gpu::any()?.stream.context;
     let _current = context.enter()?;
     // SAFETY: the context is current. Not write-combined, which the CPU reads very slowly.
@@ -51,20 +51,20 @@ impl Drop for Pinned {
 
 struct Ring {
     /// Oldest first, so the one at the front is the likeliest to have landed.
-    resting: VecDeque<Slot>,
+    resting: VecDeque<Staging>,
     taken: usize,
 }
 
 static RING: Mutex<Ring> = Mutex::new(Ring { resting: VecDeque::new(), taken: 0 });
 static RETURNED: Condvar = Condvar::new();
 
-struct Slot {
+struct Staging {
     memory: HostBlock,
     /// The end of the upload that still reads the memory.
     in_flight: Option<Event>,
 }
 
-impl Slot {
+impl Staging {
     fn is_idle(&self) -> bool {
         self.in_flight.as_ref().is_none_or(Event::has_happened)
     }
@@ -74,7 +74,7 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for Staging {
     fn drop(&mut self) {
         let _ = self.land();
     }
@@ -82,7 +82,7 @@ impl Drop for Slot {
 
 /// One buffer of the ring, which goes back when dropped. A thread holds one at most, or threads
 /// could wait for each other's.
-pub(in crate::memory) struct RingBuffer(Option<Slot>);
+pub(crate) struct RingBuffer(Option<Staging>);
 
 impl RingBuffer {
     /// Waits for a buffer of `tuning`'s chunk size that no copy is using.
@@ -93,7 +93,7 @@ impl RingBuffer {
         ring.taken += 1;
         let room = limit - ring.taken;
         // Rather than wait for an upload, pin another buffer while the ring may still grow.
-        let idle = ring.resting.iter().position(Slot::is_idle);
+        let idle = ring.resting.iter().position(Staging::is_idle);
         let reused = idle.or((ring.resting.len() > room).then_some(0));
         let mut buffer = Self(reused.and_then(|index| ring.resting.remove(index)));
         let keep = room.min(ring.resting.len());
@@ -101,20 +101,20 @@ impl RingBuffer {
         drop(ring);
         drop(surplus);
 
-        buffer.0.take_if(|slot| slot.memory.len() != tuning.chunk_bytes);
+        buffer.0.take_if(|staging| staging.memory.len() != tuning.chunk_bytes);
         match &mut buffer.0 {
-            Some(slot) => slot.land()?,
-            None => buffer.0 = Some(Slot { memory: pin(tuning.chunk_bytes)?, in_flight: None }),
+            Some(staging) => staging.land()?,
+            None => buffer.0 = Some(Staging { memory: pin(tuning.chunk_bytes)?, in_flight: None }),
         }
         Ok(buffer)
     }
 
-    fn slot(&mut self) -> &mut Slot {
+    fn staging(&mut self) -> &mut Staging {
         self.0.as_mut().expect("`take` filled it")
     }
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        self.slot().memory.bytes_mut()
+        self.staging().memory.bytes_mut()
     }
 
     /// Starts copying the first `len` bytes to a GPU, and returns without waiting.
@@ -122,11 +122,11 @@ impl RingBuffer {
         let stream = to.gpu.stream;
         let _current = stream.context.enter()?;
         let bytes = &self.bytes_mut()[..len];
-        // SAFETY: the slot is neither reused nor freed before the event below, and the block's free
+        // SAFETY: the staging is neither reused nor freed before the event below, and the block's free
         // goes on this same stream.
         unsafe { result::memcpy_htod_async(to.address(offset, len), bytes, stream.raw) }?;
         match stream.mark() {
-            Ok(event) => self.slot().in_flight = Some(event),
+            Ok(event) => self.staging().in_flight = Some(event),
             Err(error) => {
                 stream.synchronize()?;
                 return Err(error);

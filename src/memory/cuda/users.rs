@@ -67,7 +67,7 @@ impl Drop for Lease {
 /// What some of the user's streams had queued at one moment. Each lease keeps its event's context
 /// alive.
 #[derive(Default)]
-pub(in crate::memory) struct PendingWork(Vec<(Event, Arc<Lease>)>);
+pub(crate) struct PendingWork(Vec<(Event, Arc<Lease>)>);
 
 impl PendingWork {
     pub(super) fn on(streams: &[Arc<Lease>]) -> Result<Self> {
@@ -86,7 +86,7 @@ impl PendingWork {
 
 /// The streams that were given a guard on a tensor since it was last written.
 #[derive(Default)]
-pub(in crate::memory) struct Users(Mutex<Streams>);
+pub(crate) struct Users(Mutex<Streams>);
 
 #[derive(Default)]
 struct Streams {

@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::{Mutex, Weak};
 
-pub(super) use self::prefault::prefault;
+pub(crate) use self::prefault::prefault;
 use super::{ALIGNMENT, lock};
 use crate::error::{Bytes, Error, Result, err};
 
@@ -23,7 +23,7 @@ use crate::error::{Bytes, Error, Result, err};
 pub unsafe trait NoPadding: Copy + Send + Sync + 'static {}
 
 /// Initialised bytes, and whatever keeps them alive.
-pub(super) struct HostBlock {
+pub(crate) struct HostBlock {
     start: NonNull<u8>,
     len: usize,
     owner: Owner,
@@ -32,7 +32,7 @@ pub(super) struct HostBlock {
 }
 
 /// Blocks that were dropped, and wait to be used again.
-pub(super) type Returned = Mutex<Vec<HostBlock>>;
+pub(crate) type Returned = Mutex<Vec<HostBlock>>;
 
 enum Owner {
     Heap(Layout),

@@ -15,7 +15,7 @@ fn populate(_: &mut [u8]) {}
 const LEAST: usize = 64 << 10;
 
 /// Readies a chunk that is about to be written whole.
-pub(in crate::memory) fn prefault(chunk: &mut [u8]) {
+pub(crate) fn prefault(chunk: &mut [u8]) {
     if chunk.len() > LEAST {
         // If one write brings a huge page, the others are best zeroed just before their use too.
         *std::hint::black_box(&mut chunk[0]) = 0;

@@ -17,10 +17,10 @@ use crate::device::{Device, DeviceType, Vendor};
 use crate::error::{Result, bail, err};
 
 /// The machine's adapters, and then the devices that the user handed over. It only grows.
-static SLOTS: LazyLock<Mutex<Vec<Slot>>> =
-    LazyLock::new(|| Mutex::new(adapters::find().into_iter().map(Slot::Closed).collect()));
+static STATES: LazyLock<Mutex<Vec<State>>> =
+    LazyLock::new(|| Mutex::new(adapters::find().into_iter().map(State::Closed).collect()));
 
-enum Slot {
+enum State {
     Closed(wgpu::Adapter),
     Open(Arc<Gpu>),
 }
@@ -33,7 +33,7 @@ impl Backend for Wgpu {
     }
 
     fn device_count(&self) -> Result<usize> {
-        Ok(lock(&SLOTS).len())
+        Ok(lock(&STATES).len())
     }
 
     fn info(&self, index: usize) -> Result<DeviceInfo> {
@@ -65,20 +65,20 @@ pub(super) fn first_is_metal() -> bool {
 
 /// Looking at an adapter opens no device on it.
 fn adapter_info(index: usize) -> Result<wgpu::AdapterInfo> {
-    with_slot(index, |slot| match slot {
-        Slot::Closed(adapter) => Ok(adapter.get_info()),
-        Slot::Open(gpu) => Ok(gpu.device.adapter_info()),
+    with_state(index, |state| match state {
+        State::Closed(adapter) => Ok(adapter.get_info()),
+        State::Open(gpu) => Ok(gpu.device.adapter_info()),
     })
 }
 
 /// The device `wgpu:{index}`, which stays open for the rest of the process.
 pub(crate) fn open(index: usize) -> Result<Arc<Gpu>> {
-    with_slot(index, |slot| match slot {
-        Slot::Open(gpu) => Ok(gpu.clone()),
-        Slot::Closed(adapter) => {
+    with_state(index, |state| match state {
+        State::Open(gpu) => Ok(gpu.clone()),
+        State::Closed(adapter) => {
             let (device, queue) = contain(|| adapters::open(adapter))?;
             let gpu = Gpu::new(name(index)?, device, queue)?;
-            *slot = Slot::Open(gpu.clone());
+            *state = State::Open(gpu.clone());
             Ok(gpu)
         }
     })
@@ -89,16 +89,16 @@ pub(crate) fn adopt(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Arc<Gp
     if !contain(|| Ok(device.queue() == *queue)).unwrap_or(false) {
         bail!(InvalidInput, "the wgpu queue belongs to another device");
     }
-    let mut slots = lock(&SLOTS);
-    let known = slots.iter().find_map(|slot| match slot {
-        Slot::Open(gpu) if gpu.device == *device => Some(gpu.clone()),
+    let mut states = lock(&STATES);
+    let known = states.iter().find_map(|state| match state {
+        State::Open(gpu) if gpu.device == *device => Some(gpu.clone()),
         _ => None,
     });
     if let Some(gpu) = known {
         return Ok(gpu);
     }
-    let gpu = Gpu::new(name(slots.len())?, device.clone(), queue.clone())?;
-    slots.push(Slot::Open(gpu.clone()));
+    let gpu = Gpu::new(name(states.len())?, device.clone(), queue.clone())?;
+    states.push(State::Open(gpu.clone()));
     Ok(gpu)
 }
 
@@ -106,7 +106,9 @@ fn name(index: usize) -> Result<Device> {
     Device::checked(DeviceType::Wgpu, index as u128)
 }
 
-fn with_slot<T>(index: usize, use_it: impl FnOnce(&mut Slot) -> Result<T>) -> Result<T> {
-    let mut slots = lock(&SLOTS);
-    use_it(slots.get_mut(index).ok_or_else(|| err!(DeviceUnavailable, "there is no wgpu:{index}"))?)
+fn with_state<T>(index: usize, use_it: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+    let mut states = lock(&STATES);
+    use_it(
+        states.get_mut(index).ok_or_else(|| err!(DeviceUnavailable, "there is no wgpu:{index}"))?,
+    )
 }

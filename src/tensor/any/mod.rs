@@ -13,10 +13,11 @@ use super::Element;
 use super::element::write_bytes;
 use crate::device::{Device, Spec, ToSpec, Vendor};
 use crate::dtype::{DType, Shape, byte_len, normalise_bools};
+use crate::engine::{self, Observer, Piece, Request};
 use crate::error::{Error, Result, bail, err};
 use crate::memory::backend::{DeviceMemory, MemoryRef};
 use crate::memory::cuda::{CudaMut, CudaRef};
-use crate::memory::{self, Buffer, Observer, Piece, Request};
+use crate::memory::{self, Buffer};
 
 /// A dense tensor in C order on some device, with its dtype as a run-time value.
 ///
@@ -57,12 +58,17 @@ impl AnyTensor {
             bail!(Mismatch, "{dtype} {shape:?} takes {len} bytes, not {}", bytes.len());
         }
         let request = Request { device: Device::CPU, len, in_order: false };
-        let mut buffers = memory::produce(&[request], &Observer::default(), &|pieces, out| {
-            for piece in pieces {
-                out[piece.at..][..piece.len].copy_from_slice(&bytes[piece.offset..][..piece.len]);
-            }
-            Ok(())
-        })?;
+        let mut buffers = engine::produce(
+            &[request],
+            &Observer::default(),
+            &|pieces: &[Piece], out: &mut [u8]| {
+                for piece in pieces {
+                    out[piece.at..][..piece.len]
+                        .copy_from_slice(&bytes[piece.offset..][..piece.len]);
+                }
+                Ok(())
+            },
+        )?;
         Ok(Self::from_buffer(dtype, shape, Device::CPU, buffers.remove(0)))
     }
 
@@ -97,7 +103,7 @@ impl AnyTensor {
 
     /// The bytes that the elements take, or will once they are filled.
     pub fn byte_len(&self) -> usize {
-        self.len().saturating_mul(self.dtype.size())
+        self.dtype.block().bytes_of(self.len())
     }
 
     /// Whether it still waits for a load or an initialiser.
@@ -212,7 +218,7 @@ impl AnyTensor {
 pub(super) fn read_vec<T: Element>(buffer: &Buffer) -> Result<Vec<T>> {
     let mut elements = memory::zeroed_vec(buffer.len() / size_of::<T>())?;
     let whole = Piece { item: 0, offset: 0, at: 0, len: buffer.len() };
-    write_bytes(&mut elements, |bytes| memory::gather(&[(buffer, whole)], bytes))?;
+    write_bytes(&mut elements, |bytes| engine::gather(&[(buffer, whole)], bytes))?;
     Ok(elements)
 }
 

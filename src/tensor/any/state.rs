@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::AnyTensor;
 use crate::device::Device;
 use crate::dtype::{DType, Shape, are_bools, byte_len, normalise_bools};
+use crate::engine::{self, Observer, Piece, Request};
 use crate::error::{Error, Result, bail, err};
-use crate::memory::{self, Buffer, Observer, Request};
+use crate::memory::Buffer;
 use crate::tensor::OnDisk;
 
 #[derive(Clone)]
@@ -64,7 +65,7 @@ impl AnyTensor {
         device: Device,
         buffer: Buffer,
     ) -> Self {
-        debug_assert_eq!(shape.iter().product::<usize>() * dtype.size(), buffer.len());
+        debug_assert_eq!(dtype.block().bytes_of(shape.iter().product()), buffer.len());
         debug_assert_eq!(device.memory(), buffer.memory());
         Self { dtype, shape: Shape::from_slice(shape), device, data: Data::filled(dtype, buffer) }
     }
@@ -76,10 +77,11 @@ impl AnyTensor {
             Ok(Request { device: model.device, len, in_order: false })
         };
         let requests = models.iter().map(request).collect::<Result<Vec<_>>>()?;
-        let buffers = memory::produce(&requests, &Observer::default(), &|_, out| {
-            out.fill(0);
-            Ok(())
-        })?;
+        let buffers =
+            engine::produce(&requests, &Observer::default(), &|_: &[Piece], out: &mut [u8]| {
+                out.fill(0);
+                Ok(())
+            })?;
         Ok(models
             .iter()
             .zip(buffers)
@@ -91,7 +93,7 @@ impl AnyTensor {
     pub(crate) fn relocate(moves: &[(&Self, Device)], observer: &Observer) -> Result<Vec<Self>> {
         let copies: Vec<_> =
             moves.iter().filter_map(|&(tensor, to)| Some((tensor.to_copy(to)?, to))).collect();
-        let mut copies = memory::copy(&copies, observer)?.into_iter();
+        let mut copies = engine::copy(&copies, observer)?.into_iter();
         let arrive = |&(tensor, device): &(&Self, Device)| {
             let mut moved = tensor.clone();
             moved.arrive(device, tensor.to_copy(device).and_then(|_| copies.next()));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Location, Origin, Placement};
+use super::{GivenBy, Location, Placement};
 use crate::device::{Device, DeviceType};
 use crate::error::{Error, Quoted, Result, bail, err};
 
@@ -36,11 +36,11 @@ impl Placement {
             // `_orig_mod.h.0` is a path, and so may be a lone `_orig_mod`.
             let is_path = prefix.contains('.') && !prefix.starts_with(['$', '#', '/']);
             let is_note = prefix.starts_with(['_', '$', '#', '/']) && !is_path;
-            let origin = if is_note { Origin::Note } else { Origin::DeviceMap };
+            let given_by = if is_note { GivenBy::Note } else { GivenBy::DeviceMap };
             match serde_json::from_str(value.get())
                 .and_then(|value: Value| Location::deserialize(value))
             {
-                Ok(location) => placement.add_entry(prefix, location, origin)?,
+                Ok(location) => placement.add_entry(prefix, location, given_by)?,
                 Err(_) if is_note => {}
                 Err(_) if !is_scalar && !is_path => {
                     log::warn!("{} in the device map names no device", Quoted(&prefix));
@@ -51,12 +51,12 @@ impl Placement {
         Ok(placement)
     }
 
-    fn add_entry(&mut self, prefix: String, location: Location, origin: Origin) -> Result<()> {
+    fn add_entry(&mut self, prefix: String, location: Location, given_by: GivenBy) -> Result<()> {
         let earlier = self.by_prefix.get(&prefix).map(|&rule| self.rules[rule].location);
-        if let Some(earlier) = earlier.filter(|&at| at != location && origin != Origin::Note) {
+        if let Some(earlier) = earlier.filter(|&at| at != location && given_by != GivenBy::Note) {
             bail!(Format, "the device map puts {} on {earlier} and on {location}", Quoted(&prefix));
         }
-        self.add(prefix, location, origin);
+        self.add(prefix, location, given_by);
         Ok(())
     }
 }
@@ -71,7 +71,7 @@ impl<'de> Deserialize<'de> for Placement {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut placement = Self::new();
         for (prefix, location) in Entries::deserialize(deserializer)?.0 {
-            placement.add_entry(prefix, location, Origin::DeviceMap).map_err(de::Error::custom)?;
+            placement.add_entry(prefix, location, GivenBy::DeviceMap).map_err(de::Error::custom)?;
         }
         Ok(placement)
     }

@@ -1,7 +1,6 @@
 //! Spreading a tree over several devices.
 
 mod device_map;
-mod order;
 mod planner;
 mod size;
 mod units;
@@ -55,11 +54,11 @@ pub enum Location {
 struct Rule {
     prefix: String,
     location: Location,
-    origin: Origin,
+    given_by: GivenBy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Origin {
+enum GivenBy {
     Hand,
     DeviceMap,
     /// An entry of a `device_map` that looks like a note, and yet names a device.
@@ -89,14 +88,14 @@ impl Placement {
 
     /// Puts what is at or below `prefix` on a device. The empty prefix is the whole tree.
     pub fn assign(mut self, prefix: impl Into<String>, device: impl DeviceSpec) -> Result<Self> {
-        self.add(prefix.into(), Location::Device(device.to_spec()?.named()?), Origin::Hand);
+        self.add(prefix.into(), Location::Device(device.to_spec()?.named()?), GivenBy::Hand);
         Ok(self)
     }
 
     /// Leaves what is at or below `prefix` in the checkpoint.
     #[must_use]
     pub fn offload(mut self, prefix: impl Into<String>) -> Self {
-        self.add(prefix.into(), Location::Disk, Origin::Hand);
+        self.add(prefix.into(), Location::Disk, GivenBy::Hand);
         self
     }
 
@@ -110,10 +109,10 @@ impl Placement {
         self.rules.iter().map(|rule| (rule.prefix.as_str(), rule.location))
     }
 
-    fn add(&mut self, prefix: String, location: Location, origin: Origin) {
+    fn add(&mut self, prefix: String, location: Location, given_by: GivenBy) {
         let index = *self.by_prefix.entry(prefix.clone()).or_insert(self.rules.len());
         self.rules
-            .splice(index..self.rules.len().min(index + 1), [Rule { prefix, location, origin }]);
+            .splice(index..self.rules.len().min(index + 1), [Rule { prefix, location, given_by }]);
     }
 
     fn rule_for(&self, path: &str) -> Option<&Rule> {
@@ -136,11 +135,10 @@ impl Placement {
                 let mut tensors = [&item.tensor].into_iter().chain(item.grad.as_deref());
                 copies |= tensors.any(|tensor| tensor.to_copy(device).is_some());
             }
-            routes.insert(item.slot, destination);
+            routes.insert(item.id, destination);
         }
-        let route =
-            |leaf: &Leaf<'_>| routes.get(&leaf.slot()).copied().unwrap_or(Destination::Stay);
-        if self.rules.iter().any(|rule| matches!(rule.origin, Origin::Planner(_))) {
+        let route = |leaf: &Leaf<'_>| routes.get(&leaf.id()).copied().unwrap_or(Destination::Stay);
+        if self.rules.iter().any(|rule| matches!(rule.given_by, GivenBy::Planner(_))) {
             // A plan has budgets to keep, even if it finds each tensor in its place.
             relocate_and_repack(tree, route, Repacking::Required)
         } else if copies {
@@ -155,13 +153,15 @@ impl Placement {
         let paths = leaves.iter().flat_map(|item| &item.names);
         let present: HashSet<&str> =
             paths.flat_map(|name| prefixes(&name.path)).chain([""]).collect();
-        for Rule { prefix, origin, .. } in
-            self.rules.iter().filter(|r| r.origin != Origin::Note && !present.contains(&*r.prefix))
+        for Rule { prefix, given_by, .. } in self
+            .rules
+            .iter()
+            .filter(|r| r.given_by != GivenBy::Note && !present.contains(&*r.prefix))
         {
             // accelerate lists modules without weights too. Those do no harm, and a slip still
             // shows as a leaf that nothing covers, unless the entry was to override another.
             let overrides = prefixes(prefix).rev().skip(1).any(|p| self.by_prefix.contains_key(p));
-            if *origin == Origin::Hand || overrides {
+            if *given_by == GivenBy::Hand || overrides {
                 let hint = if prefix.contains('*') { "; a prefix is not a pattern" } else { "" };
                 let prefix = Quoted(prefix);
                 bail!(
@@ -237,9 +237,9 @@ impl fmt::Display for Placement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut rows = vec![["prefix".to_owned(), "location".into(), String::new()]];
         let mut totals: Vec<(Location, u64)> = Vec::new();
-        for Rule { prefix, location, origin } in &self.rules {
+        for Rule { prefix, location, given_by } in &self.rules {
             let mut size = String::new();
-            if let Origin::Planner(bytes) = *origin {
+            if let GivenBy::Planner(bytes) = *given_by {
                 (rows[0][2], size) = ("size".into(), Bytes(bytes).to_string());
                 match totals.iter_mut().find(|(known, _)| known == location) {
                     Some((_, total)) => *total = total.saturating_add(bytes),

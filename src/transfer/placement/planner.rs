@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::order::in_layer_order;
 use super::units::{self, Unit, footprint, has_data, is_transient};
-use super::{Location, Origin, Placement};
+use super::{GivenBy, Location, Placement};
 use crate::device::{Device, DeviceSpec, DeviceType};
 use crate::error::{Bytes, Error, Quoted, Result, bail, err};
 use crate::memory::get_device;
@@ -241,10 +240,10 @@ impl Planner {
             bail!(InvalidInput, "a placement needs at least one device with a budget");
         }
         let taken = |(index, &(device, budget)): (usize, &(Device, u64))| {
-            if let Some((twin, _)) =
+            if let Some((other, _)) =
                 self.budgets[..index].iter().find(|(d, _)| d.shares_memory_with(device))
             {
-                bail!(InvalidInput, "{twin} and {device} are one memory, and take one budget");
+                bail!(InvalidInput, "{other} and {device} are one memory, and take one budget");
             }
             let stays = |item: &&Item| {
                 item.as_leaf().is_kept_on_host() && item.device_to_fill().shares_memory_with(device)
@@ -327,7 +326,13 @@ fn shortest_prefixes(leaves: &[Item], locations: &[Location]) -> Placement {
         let prefix = prefixes(path).find(|prefix| uniform[prefix].is_some()).unwrap_or(path);
         let total = totals.entry(prefix).or_default();
         *total = total.saturating_add(bytes);
-        placement.add(prefix.to_owned(), location, Origin::Planner(*total));
+        placement.add(prefix.to_owned(), location, GivenBy::Planner(*total));
     }
     placement
+}
+
+fn in_layer_order(leaves: Vec<Item>) -> Vec<Item> {
+    let order = crate::path::layers::order(leaves.iter().map(Item::path));
+    let mut leaves: Vec<_> = leaves.into_iter().map(Some).collect();
+    order.into_iter().filter_map(|n| leaves[n].take()).collect()
 }

@@ -9,6 +9,8 @@ use paramtree::{DeviceResident, Element, Param, StateDict, Tensor};
 pub struct Model<T: Element = f32> {
     #[resident(flatten)]
     pub tensor: Param<T, Ix1>,
+    #[resident(flatten)]
+    pub lead: BTreeMap<&'static str, Param<T, Ix1>>,
     #[resident(rename = "self")]
     pub self_: Param<T, Ix1>,
     #[resident(rename = "Self")]
@@ -17,8 +19,6 @@ pub struct Model<T: Element = f32> {
     pub j: Norm<T>,
     #[resident(rename = "\")] struct Escaped; /*")]
     pub struct_escaped: Param<T, Ix1>,
-    #[resident(flatten)]
-    pub lead: BTreeMap<&'static str, Param<T, Ix1>>,
     #[resident(rename = "_")]
     pub tensor_2: Param<T, Ix1>,
     #[resident(flatten)]

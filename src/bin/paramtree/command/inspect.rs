@@ -289,7 +289,7 @@ impl<'a> Report<'a> {
             elements: distinct.map(|stored| stored.tensor.len() as u64).sum(),
             bytes: outline.bytes(),
             tensors: tensors.iter().map(describe).collect(),
-            values: contents.values.iter().map(|(key, value)| (&**key, Json(value))).collect(),
+            values: contents.dict.plain_values().map(|(key, value)| (key, Json(value))).collect(),
             settings: contents.settings.iter().map(|(key, it)| (&**key, Json(it))).collect(),
             metadata: contents.checkpoint.metadata(),
             skipped: &contents.skipped,

@@ -1,7 +1,6 @@
 //! What a checkpoint holds, as the commands see it.
 
 pub mod numbers;
-mod order;
 pub mod outline;
 pub mod stats;
 pub mod value;
@@ -16,8 +15,6 @@ use paramtree::{
 use self::numbers::Chunk;
 use self::outline::Node;
 use crate::terminal::text;
-
-pub use self::order::is_embedding;
 
 /// The options that open a checkpoint and narrow it down, the latter in the order of applying.
 #[derive(Clone, clap::Args)]
@@ -73,43 +70,6 @@ impl Selection {
             .chain(self.ignore.iter().map(|pattern| ("ignore", pattern)));
         calls.map(|(method, argument)| format!(".{method}({argument:?})")).collect()
     }
-
-    /// The type of each chosen key among `skipped`, which are some of those that cannot be read.
-    fn choose<'a>(
-        &self,
-        checkpoint: &'a Checkpoint,
-        skipped: impl Iterator<Item = (&'a str, &'a str)>,
-    ) -> Result<BTreeMap<String, String>> {
-        const MARK: &str = "\0unreadable";
-        let mut skipped = skipped.peekable();
-        if skipped.peek().is_none() {
-            return Ok(BTreeMap::new());
-        }
-        // Posing as plain values among the other keys, they pass through the same options.
-        let mut all = StateDict::scan(checkpoint)?;
-        checkpoint.skipped().try_for_each(|(key, _)| all.insert_value(key, ()))?;
-        skipped.try_for_each(|(key, kind)| all.insert_value(key, (MARK, kind)))?;
-        let chosen = StateDict::scan(self.apply(&all))?;
-        let marked = chosen.plain_values().filter_map(|(key, _)| {
-            let (mark, kind): (String, String) = chosen.value(key).ok()??;
-            (mark == MARK).then(|| (key.into(), kind))
-        });
-        Ok(marked.collect())
-    }
-
-    /// The stored keys that may have become `key`, the likeliest first.
-    fn origins(&self, key: &str) -> impl Iterator<Item = String> {
-        let prefixes = self.strip_prefix.iter();
-        let unstripped =
-            prefixes.flat_map(|prefix| [".", ""].map(|dot| [prefix, dot, key].concat()));
-        let path = self.select.as_deref().map(|path| path.strip_suffix('.').unwrap_or(path));
-        let keys: Vec<_> = unstripped.chain([key.to_owned()]).collect();
-        keys.into_iter().map(move |key| match path {
-            None | Some("") => key,
-            Some(path) if key.is_empty() => path.to_owned(),
-            Some(path) => format!("{path}.{key}"),
-        })
-    }
 }
 
 /// An open checkpoint, of which only the headers have been read.
@@ -119,7 +79,6 @@ pub struct Contents {
     pub checkpoint: Checkpoint,
     /// The chosen keys, with lazy tensors.
     pub dict: StateDict,
-    pub values: Vec<(String, Plain)>,
     pub settings: BTreeMap<String, Plain>,
     /// The type of each chosen key that cannot be read. An object's plain attributes are a value too.
     pub skipped: BTreeMap<String, String>,
@@ -136,21 +95,19 @@ impl Contents {
 
     pub fn new(path: &Path, checkpoint: Checkpoint, selection: &Selection) -> Result<Self> {
         let name = text::escape(&path.to_string_lossy());
-        let dict = StateDict::scan(selection.apply(&checkpoint))?;
-
-        let values = dict.plain_values().map(|(key, it)| (key.into(), it.clone())).collect();
+        let load = selection.apply(&checkpoint);
+        let dict = StateDict::scan(&load)?;
         let settings =
             dict.settings().map(|(key, it)| (key.into(), value::as_written(it))).collect();
         let mut origins = HashMap::new();
         if selection.select.is_some() || selection.strip_prefix.is_some() {
-            let stored = StateDict::scan(&checkpoint)?;
-            origins.extend(dict.keys().filter_map(|key| {
-                Some((key.to_owned(), selection.origins(key).find(|k| stored.contains_key(k))?))
-            }));
+            let renamed = |key: &str| Some((load.key_for(key)?.into(), key.into()));
+            origins.extend(StateDict::scan(&checkpoint)?.keys().filter_map(renamed));
         }
-        let skipped = selection.choose(&checkpoint, checkpoint.skipped())?;
-        let unreadable = selection.choose(&checkpoint, checkpoint.unreadable())?;
-        Ok(Self { name, checkpoint, dict, values, settings, skipped, unreadable, origins })
+        let chosen = |(key, kind): (&str, &str)| Some((load.key_for(key)?.into(), kind.into()));
+        let skipped = checkpoint.skipped().filter_map(chosen).collect();
+        let unreadable = checkpoint.unreadable().filter_map(chosen).collect();
+        Ok(Self { name, checkpoint, dict, settings, skipped, unreadable, origins })
     }
 
     /// Fails if any of the chosen tensor data cannot be read, for a command whose answer needs all.
@@ -184,7 +141,7 @@ impl Contents {
 
     /// The tree of the tensors, and of those plain values that `keep` accepts.
     pub fn outline_with(&self, mut keep: impl FnMut(&str, &Plain) -> bool) -> Node<'_> {
-        let values = self.values.iter().map(|(key, value)| (&**key, value));
+        let values = self.dict.plain_values();
         // Other formats keep the order in which the model declared its parts.
         let guess_order = self.checkpoint.format() == Format::Safetensors;
         Node::new(&self.dict, values.filter(|(key, value)| keep(key, value)), guess_order)

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
-use paramtree::{AnyTensor, Plain, StateDict};
+use paramtree::{AnyTensor, Plain, StateDict, layers};
 
-use super::order;
 use crate::terminal::text;
 
 /// Below this many levels the rest of a key is one name, so no file can exhaust the stack.
 const DEEPEST: usize = 16;
 
+#[derive(Clone)]
 pub enum Node<'a> {
     Tensor(Stored<'a>),
     Value(&'a Plain),
@@ -50,23 +50,23 @@ impl<'a> Node<'a> {
         let tensors = dict.iter().map(|(key, tensor)| {
             (key, Self::Tensor(Stored { key, tensor, tie: ties.get(key).copied() }))
         });
-        let leaves = tensors.chain(values.map(|(key, value)| (key, Self::Value(value))));
-        Self::branch(leaves.collect(), 1, guess_order)
+        let values = values.map(|(key, value)| (key, Self::Value(value)));
+        let leaves: Vec<_> = tensors.chain(values).collect();
+        let keys = leaves.iter().map(|&(key, _)| key);
+        let order = if guess_order { layers::guess_order(keys) } else { layers::order(keys) };
+        Self::branch(order.into_iter().map(|n| leaves[n].clone()).collect(), 1)
     }
 
-    fn branch(leaves: Vec<(&'a str, Self)>, depth: usize, guess_order: bool) -> Self {
+    fn branch(leaves: Vec<(&'a str, Self)>, depth: usize) -> Self {
         let mut groups = IndexMap::<_, Vec<_>>::new();
         for (key, leaf) in leaves {
             let parts = key.split_once('.').filter(|_| depth < DEEPEST && !is_irregular(key));
             let (name, rest) = parts.unwrap_or((key, ""));
             groups.entry(name).or_default().push((rest, leaf));
         }
-        if guess_order || groups.keys().all(|name| index(name).is_some()) {
-            groups.sort_by_cached_key(|name, _| order::sort_key(name));
-        }
         let child = |(name, mut group): (_, Vec<_>)| match group[..] {
             [("", _)] => (name, group.remove(0).1),
-            _ => (name, Self::branch(group, depth + 1, guess_order)),
+            _ => (name, Self::branch(group, depth + 1)),
         };
         Self::Branch(groups.into_iter().map(child).collect())
     }

@@ -51,7 +51,7 @@ impl Derive {
         }
 
         let ties = ties::take(&mut contents);
-        let values = contents.values.iter().map(|(key, _)| &**key);
+        let values = contents.dict.plain_values().map(|(key, _)| key);
         let keys: BTreeSet<_> = contents.dict.keys().chain(values).collect();
         let is_parent = |key: &str| {
             let prefix = format!("{key}.");

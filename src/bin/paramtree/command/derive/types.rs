@@ -5,8 +5,8 @@ use std::collections::HashMap;
 
 use paramtree::{DType, Plain, Role};
 
-use crate::contents::is_embedding;
 use crate::contents::outline::{self, Node};
+use paramtree::layers::is_embedding;
 
 /// Numbered parts that do not start at 0 become a map if they are this many, and else fields.
 const LEAST_MAP: usize = 4;
@@ -190,10 +190,10 @@ impl Record {
     fn merge(&self, other: &Self) -> Option<Self> {
         let (ours, theirs) = (self.by_segment(), other.by_segment());
         let merged = self.fields.iter().map(|field| match theirs.get(&*field.segment) {
-            Some(twin) => Some(Field {
+            Some(other) => Some(Field {
                 segment: field.segment.clone(),
-                ty: field.ty.merge(&twin.ty)?,
-                is_optional: field.is_optional || twin.is_optional,
+                ty: field.ty.merge(&other.ty)?,
+                is_optional: field.is_optional || other.is_optional,
             }),
             None => field.optional(),
         });

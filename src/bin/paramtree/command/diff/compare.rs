@@ -116,9 +116,9 @@ impl<'a> Comparison<'a> {
 
     fn add_values(&mut self, a: &'a Contents, b: &'a Contents, tolerance: Tolerance) {
         let close = |a: Number, b| tolerance.allows(a.distance(b), b);
-        let mut theirs: BTreeMap<_, _> = b.values.iter().map(|(k, value)| (&**k, value)).collect();
-        for (key, a) in &a.values {
-            match theirs.remove(&**key) {
+        let mut theirs: BTreeMap<_, _> = b.dict.plain_values().collect();
+        for (key, a) in a.dict.plain_values() {
+            match theirs.remove(key) {
                 None => self.only_in_a.push(key),
                 Some(b) if matches(a, b, &close) => {}
                 Some(b) => self.values.push(Pair { key, a: Json(a), b: Json(b) }),
@@ -134,11 +134,11 @@ impl<'a> Comparison<'a> {
     fn add_skipped(&mut self, a: &'a Contents, b: &'a Contents) {
         for (ours, theirs, only) in [(b, a, &mut self.only_in_b), (a, b, &mut self.only_in_a)] {
             let listed: BTreeSet<_> = only.iter().copied().collect();
-            let values: BTreeSet<_> = theirs.values.iter().map(|(key, _)| key).collect();
+            let values: BTreeSet<_> = theirs.dict.plain_values().map(|(key, _)| key).collect();
             for (key, kind) in &ours.skipped {
                 if theirs.skipped.contains_key(key)
                     || theirs.dict.contains_key(key)
-                    || values.contains(key)
+                    || values.contains(key.as_str())
                 {
                     self.skipped.insert(key, kind);
                 } else if !listed.contains(&**key) {

@@ -14,7 +14,7 @@ use std::time::{Duration, SystemTime};
 
 use super::journal::Journal;
 use super::lock::FolderLock;
-use super::{discard, random};
+use super::replace::{discard, random};
 use crate::memory::lock;
 use crate::store::sys;
 

@@ -5,10 +5,15 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use super::{Draft, listed_shards};
+use super::Draft;
+use super::replace::listed_shards;
 use crate::error::Result;
-use crate::save::Options;
-use crate::save::target::Target;
+use crate::store::target::Target;
+
+fn target_in(folder: &Path) -> Target {
+    let (folder, name) = (folder.into(), "model.safetensors".into());
+    Target { folder, name, may_replace: true, ..Target::default() }
+}
 
 fn index(names: &[String]) -> Result<String> {
     let weight_map: serde_json::Map<_, _> =
@@ -18,7 +23,7 @@ fn index(names: &[String]) -> Result<String> {
 
 /// A checkpoint of `shards` shards, or of one file if 0, with `text` in each.
 fn draft<'a>(target: &'a Target, shards: usize, text: &str) -> Draft<'a> {
-    let mut draft = Draft::begin(target, false).unwrap();
+    let mut draft = Draft::begin(target).unwrap();
     if shards == 0 {
         draft.head().write_all(text.as_bytes()).unwrap();
     }
@@ -61,7 +66,7 @@ fn a_kill_after_any_step_leaves_one_whole_checkpoint_and_the_next_save_tidies_up
             for stop in 0.. {
                 let folder = tempfile::tempdir().unwrap();
                 fs::write(folder.path().join(FOREIGN), "foreign").unwrap();
-                let target = Target::resolve(folder.path(), &Options::default()).unwrap();
+                let target = target_in(folder.path());
                 let more = interrupt(&target, old, new, stop);
                 seen.push(read(&target));
 
@@ -82,7 +87,7 @@ fn a_kill_after_any_step_leaves_one_whole_checkpoint_and_the_next_save_tidies_up
 #[test]
 fn a_file_that_took_the_name_of_a_dead_saves_shard_is_kept() {
     let folder = tempfile::tempdir().unwrap();
-    let target = Target::resolve(folder.path(), &Options::default()).unwrap();
+    let target = target_in(folder.path());
     interrupt(&target, 0, 2, 2);
     let [placed, unplaced] = [0, 1].map(|n| folder.path().join(&target.shard_names(2, "")[n]));
     fs::write(&unplaced, "foreign").unwrap();
@@ -95,7 +100,7 @@ fn a_file_that_took_the_name_of_a_dead_saves_shard_is_kept() {
 #[test]
 fn the_shards_of_a_commit_on_another_host_are_not_taken_back() {
     let folder = tempfile::tempdir().unwrap();
-    let target = Target::resolve(folder.path(), &Options::default()).unwrap();
+    let target = target_in(folder.path());
     // Both shards are in place and the index is not. No lock shows, as if it were held elsewhere.
     interrupt(&target, 0, 2, 3);
     for name in names(folder.path()).iter().filter(|name| name.starts_with(".paramtree-")) {
@@ -113,11 +118,10 @@ fn the_shards_of_a_commit_on_another_host_are_not_taken_back() {
 /// Two hosts that share no lock both find the place free, and then take turns in every way.
 #[test]
 fn of_two_unlocked_commits_that_may_replace_nothing_one_succeeds_whole() {
-    let options = Options { overwrite: false, ..Options::default() };
     for (first, second) in [(0, 0), (2, 2), (2, 3), (2, 0), (0, 2)] {
         for pause in 0.. {
             let folder = tempfile::tempdir().unwrap();
-            let target = Target::resolve(folder.path(), &options).unwrap();
+            let target = Target { may_replace: false, ..target_in(folder.path()) };
             let drafts = [draft(&target, first, "first"), draft(&target, second, "second")];
             let steps = drafts.each_ref().map(|draft| draft.plan(&index).unwrap().switch);
             if pause == steps[0].len() {

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-use super::{discard, listed_shards};
-use crate::save::target::{Target, is_shard_of};
+use super::replace::{discard, listed_shards};
 use crate::store::sys;
+use crate::store::target::{Target, is_shard_of};
 
 const RIVAL_GIVES_WAY_WITHIN: Duration = Duration::from_secs(1);
 

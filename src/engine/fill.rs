@@ -6,19 +6,25 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use smallvec::{SmallVec, smallvec};
 
-use super::buffer::{Buffer, Place};
-use super::cuda::{self, DeviceBlock, Span};
-use super::foreign::ForeignBlock;
-use super::host::{prefault, zeroed_vec};
-use super::layout::{LARGE, Piece, Request, Slab};
-use super::{Observer, Tuning, registry, workers};
+use super::layout::{Piece, Request, Slab};
+use super::{Observer, workers};
 use crate::device::{Device, DeviceType};
 use crate::error::{Error, Result};
+use crate::memory::buffer::{Buffer, Place};
+use crate::memory::cuda::{self, DeviceBlock, Span};
+use crate::memory::foreign::ForeignBlock;
+use crate::memory::host::{prefault, zeroed_vec};
+use crate::memory::{LARGE, Tuning, registry};
 
 /// Where a batch's bytes come from.
-pub(super) trait Supply: Sync {
+pub(crate) trait Filler: Sync {
     /// Writes the pieces to `out`, which is page-locked if `pinned`.
     fn fill(&self, pieces: &[Piece], out: &mut [u8], pinned: bool) -> Result<()>;
+
+    /// How many threads to run, if that is not a matter of cores.
+    fn threads(&self) -> Option<usize> {
+        None
+    }
 
     /// The memory that an item is in now, if any.
     fn origin(&self, _item: usize) -> Option<Device> {
@@ -36,12 +42,18 @@ pub(super) trait Supply: Sync {
     }
 }
 
+impl<F: Fn(&[Piece], &mut [u8]) -> Result<()> + Sync> Filler for F {
+    fn fill(&self, pieces: &[Piece], out: &mut [u8], _pinned: bool) -> Result<()> {
+        self(pieces, out)
+    }
+}
+
 /// Writes each slab's pieces to its buffer, which has no clone, and waits until they are there.
 pub(super) fn fill(
     slabs: &[Slab],
     buffers: &mut [Buffer],
     requests: &[Request],
-    supply: &dyn Supply,
+    filler: &dyn Filler,
     observer: &Observer,
     tuning: Tuning,
 ) -> Result<()> {
@@ -49,10 +61,10 @@ pub(super) fn fill(
     let total: u64 = requests.iter().map(|request| request.len as u64).sum();
     let done = AtomicU64::new(0);
     // Starting a thread costs about as much as copying a large part of a MiB.
-    let threads = tuning.threads_for((total / LARGE as u64) as usize);
+    let threads = filler.threads().unwrap_or(tuning.threads_for((total / LARGE as u64) as usize));
     workers::run(jobs, threads, |job, on_caller| {
         job.into_iter().try_for_each(|chunk| {
-            let bytes = chunk.fill(supply, tuning)?;
+            let bytes = chunk.fill(filler, tuning)?;
             let done = done.fetch_add(bytes, Relaxed) + bytes;
             if on_caller && done < total { observer.report(done, total) } else { Ok(()) }
         })
@@ -144,7 +156,7 @@ fn take_turns(jobs: Vec<Job<'_>>) -> Vec<Job<'_>> {
 
 impl Chunk<'_> {
     /// Returns how many of the items' bytes that was.
-    fn fill(self, supply: &dyn Supply, tuning: Tuning) -> Result<u64> {
+    fn fill(self, filler: &dyn Filler, tuning: Tuning) -> Result<u64> {
         let Self { device, pieces, sink } = self;
         let failed = |error: Error| error.context(format_args!("cannot copy to {device}"));
         match sink {
@@ -153,20 +165,20 @@ impl Chunk<'_> {
                 if !pinned {
                     prefault(out);
                 }
-                supply.fill(&pieces, out, pinned)?;
+                filler.fill(&pieces, out, pinned)?;
             }
-            Sink::Cuda { block, offset, len } => match supply.send(&pieces, block, offset) {
+            Sink::Cuda { block, offset, len } => match filler.send(&pieces, block, offset) {
                 Some(sent) => sent.map_err(failed)?,
                 None => {
                     let mut staging = cuda::RingBuffer::take(tuning).map_err(failed)?;
-                    supply.fill(&pieces, &mut staging.bytes_mut()[..len], true)?;
+                    filler.fill(&pieces, &mut staging.bytes_mut()[..len], true)?;
                     staging.upload(len, block, offset).map_err(failed)?;
                 }
             },
             Sink::Backend { memory, offset, len } => {
-                if !supply.hand_over(&pieces, memory, offset).map_err(failed)? {
+                if !filler.hand_over(&pieces, memory, offset).map_err(failed)? {
                     let mut staging = zeroed_vec(len)?;
-                    supply.fill(&pieces, &mut staging, false)?;
+                    filler.fill(&pieces, &mut staging, false)?;
                     memory.write(offset, &staging).map_err(failed)?;
                 }
             }

@@ -3,15 +3,15 @@
 
 use std::collections::BTreeMap;
 
-use super::buffer::{Block, Buffer};
-use super::cuda::{self, DeviceBlock};
-use super::host::HostBlock;
 use super::layout::{Piece, Slab};
-use super::ledger::Charge;
-use super::registry::{self, Location};
-use super::{holes, recycle};
 use crate::device::Device;
 use crate::error::{Bytes, Error, ErrorKind, Result};
+use crate::memory::buffer::{Block, Buffer};
+use crate::memory::cuda::{self, DeviceBlock};
+use crate::memory::host::HostBlock;
+use crate::memory::ledger::Charge;
+use crate::memory::registry::{self, Location};
+use crate::memory::{holes, recycle};
 
 /// Slabs, and the memory of each, which is still to be filled.
 #[derive(Default)]
@@ -33,7 +33,7 @@ impl Batch {
         for (memory, mut group) in by_memory {
             // A copy within one memory is made to get out of a slab.
             let may_move = |slab: &Slab| origin(slab.pieces[0].item) != Some(memory);
-            let reused = holes::reuse(&mut group, may_move);
+            let reused = move_into_holes(memory, &mut group, may_move);
             if !reused.is_empty() {
                 batch.unfinished.memories.push(memory);
             }
@@ -80,6 +80,30 @@ impl Drop for WaitOnDrop {
             let _ = registry::synchronize(memory);
         }
     }
+}
+
+/// Gives each hole that was taken with the pieces for it, and leaves the other pieces in `slabs`.
+fn move_into_holes(
+    memory: Device,
+    slabs: &mut Vec<Slab>,
+    may_move: impl Fn(&Slab) -> bool,
+) -> Vec<(Slab, Buffer)> {
+    let mut taken = Vec::new();
+    let Some(shortest) = holes::shortest_worth_filling(memory, Slab::total(slabs)) else {
+        return taken;
+    };
+    for slab in slabs.iter_mut().filter(|slab| slab.has_small_tensors() && may_move(slab)) {
+        // A shorter hole will do if it takes a quarter of the slab.
+        let shortest = shortest.min(slab.len / 4);
+        while let Some(first) = slab.pieces.first() {
+            let (lens, mut front) = ((shortest.min(slab.len).max(first.len), slab.len), None);
+            let hole = holes::take(memory, lens, |len| front.insert(slab.split_front(len)).len);
+            let Some(filled) = front.zip(hole) else { break };
+            taken.push(filled);
+        }
+    }
+    slabs.retain(|slab| !slab.pieces.is_empty());
+    taken
 }
 
 /// Allocates a buffer for each slab. They are all in one memory.

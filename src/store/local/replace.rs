@@ -9,17 +9,8 @@
 //! | shards | shards | renaming the index |
 //! | one file | shards | removing `X`, once the index is in place |
 //!
-//! Until then the new files have hidden names: see [`Draft`]. Shards that are not, or no longer, in
-//! the index are known by a [`Journal`](journal::Journal).
-
-mod draft;
-mod earlier;
-mod journal;
-mod leftovers;
-mod lock;
-mod overwrite;
-#[cfg(test)]
-mod tests;
+//! Until then the new files have hidden names: see [`Draft`](super::Draft). Shards that are not, or no longer, in
+//! the index are known by a [`Journal`](super::journal::Journal).
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata, OpenOptions};
@@ -28,19 +19,11 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
-pub(super) use self::draft::Draft;
-pub(super) use self::earlier::check_replaceable;
-pub(super) use self::overwrite::Overwrite;
-use super::target::Target;
 use crate::error::{CheckpointLeft, Error, ErrorKind, Result};
-use crate::format::Index;
-use crate::store::Input;
-
-/// Gives the text of the index, once the shards have their names.
-type IndexText<'a> = &'a dyn Fn(&[String]) -> Result<String>;
+use crate::store::{Index, Input, Target};
 
 /// The files that the index at `path` lists, or `None` if what is there is no index.
-fn listed_shards(path: &Path) -> Result<Option<BTreeSet<String>>> {
+pub(super) fn listed_shards(path: &Path) -> Result<Option<BTreeSet<String>>> {
     match path.metadata() {
         Ok(found) if found.is_file() => {}
         Err(error) if !is_absent(&error) => return Err(error.into()),
@@ -54,7 +37,11 @@ fn listed_shards(path: &Path) -> Result<Option<BTreeSet<String>>> {
 }
 
 /// Names for `count` shards that neither a file nor the `earlier` index uses.
-fn free_shard_names(target: &Target, count: usize, earlier: &BTreeSet<String>) -> Vec<String> {
+pub(super) fn free_shard_names(
+    target: &Target,
+    count: usize,
+    earlier: &BTreeSet<String>,
+) -> Vec<String> {
     let taken = |name: &String| {
         earlier.contains(name) || target.folder.join(name).symlink_metadata().is_ok()
     };
@@ -65,19 +52,23 @@ fn free_shard_names(target: &Target, count: usize, earlier: &BTreeSet<String>) -
     names
 }
 
-fn random() -> u64 {
+pub(super) fn random() -> u64 {
     // A forked process inherits the hasher's keys.
     RandomState::new().hash_one((std::process::id(), SystemTime::now()))
 }
 
 /// The owner and mode of the earlier checkpoint, if there is one.
-fn earlier_access(target: &Target) -> Option<Metadata> {
+pub(super) fn earlier_access(target: &Target) -> Option<Metadata> {
     target.file().metadata().or_else(|_| target.index().metadata()).ok().filter(Metadata::is_file)
 }
 
 /// Opens a file to write, with the owner and mode of `like`, or else as the umask has it.
 #[cfg(unix)]
-fn create(path: &Path, options: &mut OpenOptions, like: Option<&Metadata>) -> io::Result<File> {
+pub(super) fn create(
+    path: &Path,
+    options: &mut OpenOptions,
+    like: Option<&Metadata>,
+) -> io::Result<File> {
     use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 
     let Some(like) = like else { return options.write(true).open(path) };
@@ -93,12 +84,16 @@ fn create(path: &Path, options: &mut OpenOptions, like: Option<&Metadata>) -> io
 }
 
 #[cfg(not(unix))]
-fn create(path: &Path, options: &mut OpenOptions, _: Option<&Metadata>) -> io::Result<File> {
+pub(super) fn create(
+    path: &Path,
+    options: &mut OpenOptions,
+    _: Option<&Metadata>,
+) -> io::Result<File> {
     options.write(true).open(path)
 }
 
 /// Fills a small file.
-fn put(mut file: &File, bytes: impl AsRef<[u8]>, sync: bool) -> io::Result<()> {
+pub(super) fn put(mut file: &File, bytes: impl AsRef<[u8]>, sync: bool) -> io::Result<()> {
     file.write_all(bytes.as_ref())?;
     if sync { file.sync_all() } else { Ok(()) }
 }
@@ -108,12 +103,12 @@ fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidFilename)
 }
 
-fn remove(path: &Path) -> io::Result<()> {
+pub(super) fn remove(path: &Path) -> io::Result<()> {
     fs::remove_file(path).or_else(|error| if is_absent(&error) { Ok(()) } else { Err(error) })
 }
 
 /// Removes a file that no checkpoint needs. If that fails, only disk space is lost.
-fn discard(path: &Path) {
+pub(super) fn discard(path: &Path) {
     if let Err(error) = remove(path) {
         log::warn!("cannot remove {}: {error}", path.display());
     }
@@ -130,11 +125,11 @@ pub(super) fn sync_folder(folder: &Path) -> Result<()> {
     }
 }
 
-fn failed(action: &str, path: &Path, error: io::Error) -> Error {
+pub(super) fn failed(action: &str, path: &Path, error: io::Error) -> Error {
     Error::from(error).context(format_args!("cannot {action} {}", path.display()))
 }
 
 /// For a failure that comes too late to leave the earlier checkpoint.
-fn unfinished(error: Error) -> Error {
+pub(super) fn unfinished(error: Error) -> Error {
     error.leaving(CheckpointLeft::New)
 }

@@ -1,16 +1,15 @@
 //! A checkpoint as a [`Load`]'s options present it: renamed, filtered, sliced and transposed.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use indexmap::map::Entry;
 
-use super::filters;
 use super::mismatch::Mismatch;
 use super::rename::Rename;
-use super::{Load, Source};
+use super::{Load, Source, filters};
 use crate::catalog::Catalog;
 use crate::catalog::read::Recipe;
 use crate::error::{Quoted, Result, bail, err};
@@ -18,85 +17,98 @@ use crate::path::Pattern;
 use crate::value::Plain;
 
 /// What one key stands for.
-pub(super) struct Offer<'a> {
-    pub recipe: Recipe<'a>,
-    /// The number of its tensor, below [`Offers::ids`]. Keys that have the same one are tied.
-    pub id: usize,
+#[derive(Clone, Copy)]
+pub(super) struct Selected {
+    /// As in the catalog, keys that have the same number are tied.
+    pub tensor: usize,
     /// A [`Source`] reads it.
     pub consumed: bool,
 }
 
-pub(super) struct Offers<'a> {
-    pub tensors: IndexMap<Cow<'a, str>, Offer<'a>, RandomState>,
+pub(super) struct Selection<'a> {
+    catalog: &'a Catalog,
+    /// The tensors that the options make. They are numbered after the catalog's.
+    made: Vec<Recipe>,
+    pub tensors: IndexMap<Cow<'a, str>, Selected, RandomState>,
     pub values: IndexMap<Cow<'a, str>, &'a Plain>,
     pub settings: BTreeMap<String, Plain>,
     /// Aliases that count only for a leaf that asks for one.
-    unlisted: IndexMap<Cow<'a, str>, Offer<'a>>,
+    unlisted: IndexMap<Cow<'a, str>, Selected>,
     pub ignored: Vec<Cow<'a, str>>,
-    pub ids: usize,
 }
 
-impl<'a> Offers<'a> {
+impl Selected {
+    fn new(tensor: usize) -> Self {
+        Self { tensor, consumed: false }
+    }
+}
+
+impl<'a> Selection<'a> {
     /// Applies the options, and adds to `mismatch` where they do not fit the checkpoint.
     pub fn new(load: &Load, catalog: &'a Catalog, mismatch: &mut Mismatch) -> Result<Self> {
         check_wildcards(load)?;
         filters::check(load, catalog)?;
-        let mut offers = Self {
+        let mut selection = Self {
             tensors: IndexMap::with_capacity_and_hasher(catalog.entries.len(), Default::default()),
             values: IndexMap::new(),
             settings: BTreeMap::new(),
             unlisted: IndexMap::new(),
             ignored: Vec::new(),
-            ids: catalog.entries.len(),
+            catalog,
+            made: Vec::new(),
         };
         for entry in &catalog.entries {
-            let Some(key) = offers.admit(load, &entry.key) else { continue };
-            let id = entry.tensor;
-            match offers.tensors.entry(key) {
-                Entry::Vacant(vacant) => {
-                    let recipe = Recipe::from(&entry.view);
-                    vacant.insert(Offer { recipe, id, consumed: false });
-                }
-                Entry::Occupied(taken) if taken.get().id == id => {}
+            let Some(key) = selection.admit(load, &entry.key) else { continue };
+            match selection.tensors.entry(key) {
+                Entry::Vacant(vacant) => _ = vacant.insert(Selected::new(entry.tensor)),
+                Entry::Occupied(taken) if taken.get().tensor == entry.tensor => {}
                 Entry::Occupied(taken) => {
-                    let (first, second) = (&catalog.entries[taken.get().id].key, &entry.key);
+                    let (first, second) = (&catalog.entries[taken.get().tensor].key, &entry.key);
                     let (first, second) = (Quoted(first), Quoted(second));
                     mismatch.unfit(taken.key(), format!("both {first} and {second} get this name"));
                 }
             }
         }
         for (stored, value) in &catalog.values {
-            let Some(key) = offers.admit(load, stored) else { continue };
-            if offers.tensors.contains_key(&key) || offers.values.contains_key(&key) {
+            let Some(key) = selection.admit(load, stored) else { continue };
+            if selection.tensors.contains_key(&key) || selection.values.contains_key(&key) {
                 mismatch.unfit(&key, format!("{} and another key get this name", Quoted(stored)));
             } else {
-                offers.values.insert(key, value);
+                selection.values.insert(key, value);
             }
         }
         for (stored, setting) in &catalog.settings {
-            offers
+            selection
                 .settings
-                .extend(load.chosen(stored).map(|key| (key.into_owned(), setting.clone())));
+                .extend(load.key_for(stored).map(|key| (key.into_owned(), setting.clone())));
         }
-        for (stored, id) in catalog.possible_aliases() {
-            let recipe = Recipe::from(&catalog.entries[id].view);
-            let offer = Offer { recipe, id, consumed: false };
-            offers.unlisted.extend(load.chosen(stored).map(|key| (key, offer)));
+        for (stored, tensor) in catalog.possible_aliases() {
+            selection.unlisted.extend(load.key_for(stored).map(|key| (key, Selected::new(tensor))));
         }
-        offers.add_sources(load, mismatch);
-        offers.transpose(load, mismatch)?;
-        Ok(offers)
+        selection.add_sources(load, mismatch);
+        selection.transpose(load, mismatch)?;
+        Ok(selection)
+    }
+
+    /// One more than the highest number of a tensor.
+    pub fn tensor_count(&self) -> usize {
+        self.catalog.entries.len() + self.made.len()
+    }
+
+    pub fn recipe(&self, tensor: usize) -> &Recipe {
+        let stored = &self.catalog.entries;
+        stored.get(tensor).map_or_else(|| &self.made[tensor - stored.len()], |it| &it.recipe)
     }
 
     /// The tensor for a leaf that asks for `key`.
-    pub fn tensor(&self, key: &str) -> Option<(&str, &Offer<'a>)> {
+    pub fn tensor(&self, key: &str) -> Option<(&str, usize)> {
         let found = self.tensors.get_key_value(key).or_else(|| self.unlisted.get_key_value(key));
-        found.map(|(key, offer)| (&**key, offer))
+        found.map(|(key, selected)| (&**key, selected.tensor))
     }
 
-    /// The tensors that no [`Source`] reads.
-    pub fn unconsumed(&self) -> impl Iterator<Item = (&str, &Offer<'a>)> {
-        self.tensors.iter().filter(|(_, offer)| !offer.consumed).map(|(key, offer)| (&**key, offer))
+    /// The keys that no [`Source`] reads, each with its tensor.
+    pub fn unconsumed(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.tensors.iter().filter(|(_, it)| !it.consumed).map(|(key, it)| (&**key, it.tensor))
     }
 
     fn admit(&mut self, load: &Load, stored: &'a str) -> Option<Cow<'a, str>> {
@@ -126,8 +138,8 @@ impl<'a> Offers<'a> {
             if !paths.insert(path.clone()) {
                 mismatch.unfit(&path, "two sources make it".into());
             }
-            self.tensors.insert(path.into(), Offer { recipe, id: self.ids, consumed: false });
-            self.ids += 1;
+            self.tensors.insert(path.into(), Selected::new(self.tensor_count()));
+            self.made.push(recipe);
         }
     }
 
@@ -141,11 +153,12 @@ impl<'a> Offers<'a> {
         if found.is_empty() { vec![vec!["*".into(); first.wildcards()]] } else { found }
     }
 
-    fn consume(&mut self, key: &str) -> Result<Recipe<'a>> {
+    fn consume(&mut self, key: &str) -> Result<Recipe> {
         let absent = || err!(Mismatch, "its source {} is not in the checkpoint", Quoted(key));
-        let offer = self.tensors.get_mut(key).ok_or_else(absent)?;
-        offer.consumed = true;
-        Ok(offer.recipe.clone())
+        let selected = self.tensors.get_mut(key).ok_or_else(absent)?;
+        selected.consumed = true;
+        let tensor = selected.tensor;
+        Ok(self.recipe(tensor).clone())
     }
 
     fn transpose(&mut self, load: &Load, mismatch: &mut Mismatch) -> Result<()> {
@@ -156,14 +169,21 @@ impl<'a> Offers<'a> {
         for pattern in load.transpose.unmatched(keys.map(|key| &**key)) {
             mismatch.unfit(pattern, "no key to transpose matches it".into());
         }
-        for (key, offer) in self.tensors.iter_mut().chain(&mut self.unlisted) {
-            if offer.recipe.shape().len() > 1 && load.transpose.matches(key) {
-                offer.recipe.transpose()?;
-                // It stays tied to those of its keys that are transposed too.
-                offer.id += self.ids;
-            }
+        // A key stays tied to those of its tie that are transposed too.
+        let mut transposed = HashMap::new();
+        let matching = self.tensors.iter().chain(&self.unlisted).filter(|(key, it)| {
+            self.recipe(it.tensor).shape().len() > 1 && load.transpose.matches(key)
+        });
+        for tensor in matching.map(|(_, it)| it.tensor).collect::<BTreeSet<_>>() {
+            let mut recipe = self.recipe(tensor).clone();
+            recipe.transpose()?;
+            transposed.insert(tensor, self.tensor_count());
+            self.made.push(recipe);
         }
-        self.ids *= 2;
+        for (key, Selected { tensor, .. }) in self.tensors.iter_mut().chain(&mut self.unlisted) {
+            *tensor =
+                *transposed.get(tensor).filter(|_| load.transpose.matches(key)).unwrap_or(tensor);
+        }
         Ok(())
     }
 }

@@ -1,59 +1,31 @@
-//! Tensors made from stored ones by slicing, permuting and joining, before any data is read.
+//! Where the elements of a tensor lie: in one view, or in several that are boxes of the whole.
+//!
+//! Slicing, permuting and joining make one recipe from others, before any data is read.
 
-use std::ops::{Deref, Range};
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::catalog::View;
+use super::View;
 use crate::dtype::{DType, Shape, byte_len};
 use crate::error::{Result, bail};
 
 /// Where the elements of one tensor come from. Its shape is always one that `byte_len` accepts.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Recipe<'a> {
-    View(Part<'a>),
-    Join(Box<Join<'a>>),
+pub(crate) enum Recipe {
+    View(View),
+    Join(Box<Join>),
 }
 
 /// At least one part, all of one dtype.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Join<'a> {
+pub(crate) struct Join {
     pub axis: usize,
     shape: Shape,
-    pub parts: Vec<Recipe<'a>>,
+    pub parts: Vec<Recipe>,
 }
 
-/// A `Cow` of a view that takes two words: a load makes one for every key, and changes few.
-#[derive(Clone, Debug)]
-pub(crate) enum Part<'a> {
-    Stored(&'a View),
-    Changed(Box<View>),
-}
-
-impl Deref for Part<'_> {
-    type Target = View;
-
-    fn deref(&self) -> &View {
-        match self {
-            Self::Stored(view) => view,
-            Self::Changed(view) => view,
-        }
-    }
-}
-
-impl PartialEq for Part<'_> {
-    fn eq(&self, other: &Self) -> bool {
-        **self == **other
-    }
-}
-
-impl<'a> From<&'a View> for Recipe<'a> {
-    fn from(view: &'a View) -> Self {
-        Self::View(Part::Stored(view))
-    }
-}
-
-impl Recipe<'_> {
+impl Recipe {
     /// The first view that is read.
     pub fn first_view(&self) -> &View {
         match self {
@@ -68,22 +40,18 @@ impl Recipe<'_> {
         std::iter::from_fn(move || {
             loop {
                 match pending.pop()? {
-                    Self::View(view) => return Some(&**view),
+                    Self::View(view) => return Some(view),
                     Self::Join(join) => pending.extend(&join.parts),
                 }
             }
         })
     }
 
-    /// A copy that outlives the catalog's borrow.
-    pub fn detached(&self) -> Recipe<'static> {
+    /// For a catalog whose blobs now come after `others`.
+    pub fn renumber_blobs(&mut self, others: usize) {
         match self {
-            Self::View(view) => Recipe::View(Part::Changed(Box::new(View::clone(view)))),
-            Self::Join(join) => Recipe::Join(Box::new(Join {
-                axis: join.axis,
-                shape: join.shape.clone(),
-                parts: join.parts.iter().map(Self::detached).collect(),
-            })),
+            Self::View(view) => view.blob += others,
+            Self::Join(join) => join.parts.iter_mut().for_each(|part| part.renumber_blobs(others)),
         }
     }
 
@@ -125,14 +93,15 @@ impl Recipe<'_> {
             bail!(Mismatch, "{range:?} is no range of axis {axis} of shape {:?}", self.shape());
         }
         match self {
-            Self::View(part) => {
-                let (mut view, strides) = (View::clone(part), part.element_strides());
+            Self::View(view) => {
+                let strides = view.element_strides();
                 view.shape[axis] = range.len();
                 // An empty view has no first element, and its strides were never checked.
                 if !view.shape.contains(&0) {
-                    view.offset += range.start as u64 * strides[axis] as u64 * view.size() as u64;
+                    let skipped = range.start as u64 * strides[axis] as u64;
+                    view.offset += skipped * view.dtype.block().width()? as u64;
                 }
-                *part = view.with_strides(strides);
+                view.set_strides(strides);
             }
             Self::Join(join) => {
                 let Join { axis: joined, shape, parts } = &mut **join;
@@ -157,9 +126,10 @@ impl Recipe<'_> {
         }
         let reordered = |old: &[usize]| order.iter().map(|&axis| old[axis]).collect::<Shape>();
         match self {
-            Self::View(part) => {
-                let view = View { shape: reordered(&part.shape), ..View::clone(part) };
-                *part = view.with_strides(reordered(&part.element_strides()));
+            Self::View(view) => {
+                let strides = reordered(&view.element_strides());
+                view.shape = reordered(&view.shape);
+                view.set_strides(strides);
             }
             Self::Join(join) => {
                 let Join { axis, shape, parts } = &mut **join;
@@ -189,18 +159,13 @@ impl Recipe<'_> {
 }
 
 impl View {
-    /// Bytes in one element.
-    pub(super) fn size(&self) -> usize {
-        self.dtype.size()
-    }
-
     fn element_strides(&self) -> Shape {
         self.strides.as_deref().cloned().unwrap_or_else(|| dense_strides(&self.shape))
     }
 
     /// Sets the strides, and notices when they are those of dense C order after all.
-    fn with_strides(self, strides: Shape) -> Part<'static> {
-        Part::Changed(Box::new(Self { strides: Some(strides.into()), ..self }.simplified()))
+    fn set_strides(&mut self, strides: Shape) {
+        *self = Self { strides: Some(strides.into()), ..self.clone() }.simplified();
     }
 }
 

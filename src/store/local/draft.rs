@@ -8,12 +8,13 @@ use super::earlier::{check_replaceable, give_way_to_rival, rename_to_free_name};
 use super::journal::Journal;
 use super::leftovers::{HEAD, JOURNAL, host_id, new_id, part_path, sweep_if_due};
 use super::lock::FolderLock;
-use super::{
-    IndexText, create, discard, earlier_access, failed, free_shard_names, listed_shards, put,
-    remove, sync_folder, unfinished,
+use super::replace::{
+    create, discard, earlier_access, failed, free_shard_names, listed_shards, put, remove,
+    sync_folder, unfinished,
 };
 use crate::error::Result;
-use crate::save::target::Target;
+use crate::store::IndexText;
+use crate::store::target::Target;
 
 /// Hidden files beside the target, called `.paramtree-ID-PART.tmp`. Dropping it removes them.
 ///
@@ -25,7 +26,6 @@ pub struct Draft<'a> {
     head: File,
     shards: usize,
     access: Option<Metadata>,
-    sync: bool,
 }
 
 /// One change to the folder. A kill can come between any two.
@@ -46,7 +46,7 @@ pub(super) struct Plan {
 }
 
 impl<'a> Draft<'a> {
-    pub fn begin(target: &'a Target, sync: bool) -> Result<Self> {
+    pub fn begin(target: &'a Target) -> Result<Self> {
         // Under the lock, no sweep can meet a head that is made but not yet locked.
         let lock = FolderLock::acquire(&target.folder);
         let host = lock.as_ref().and_then(|lock| host_id(&target.folder, lock));
@@ -57,7 +57,7 @@ impl<'a> Draft<'a> {
         let head = create_new(&part_path(&target.folder, &id, HEAD), access.as_ref())?;
         // Where files cannot be locked, the id names no host.
         let _ = head.try_lock();
-        Ok(Self { target, id, head, shards: 0, access, sync })
+        Ok(Self { target, id, head, shards: 0, access })
     }
 
     /// The file to fill if there are no shards.
@@ -111,7 +111,7 @@ impl<'a> Draft<'a> {
             rest.extend([Step::Remove(target.index()), Step::Sync]);
         } else {
             let names = free_shard_names(target, shards, &earlier);
-            put(&self.head, index(&names)?, self.sync)?;
+            put(&self.head, index(&names)?, self.target.sync)?;
             for (n, name) in (1..).zip(&names) {
                 journal.note_new(name, &self.path(n));
                 switch.push(Step::Add(self.path(n), target.folder.join(name)));
@@ -127,7 +127,7 @@ impl<'a> Draft<'a> {
                 }
             }
         }
-        journal.write(&self.path(JOURNAL), self.sync)?;
+        journal.write(&self.path(JOURNAL), self.target.sync)?;
         Ok(Plan { switch, rest })
     }
 
@@ -141,7 +141,7 @@ impl<'a> Draft<'a> {
             Step::Add(from, to) => rename_to_free_name(from, to).map_err(|e| not_renamed(to, e)),
             Step::GiveWayToRival => Ok(give_way_to_rival(self.target, self.shards > 0)?),
             Step::Remove(path) => remove(path).map_err(|error| failed("remove", path, error)),
-            Step::Sync if self.sync => sync_folder(&self.target.folder),
+            Step::Sync if self.target.sync => sync_folder(&self.target.folder),
             Step::Sync => Ok(()),
         })
     }

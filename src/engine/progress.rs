@@ -4,8 +4,8 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 
-use super::lock;
 use crate::error::{Result, bail};
+use crate::memory::lock;
 
 /// How far a load, save or move has come.
 ///

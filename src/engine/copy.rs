@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use super::buffer::{Buffer, Place};
-use super::cuda::{self, DeviceBlock, Span};
-use super::fill::Supply;
-use super::foreign::ForeignBlock;
-use super::host::zeroed_vec;
+use super::Observer;
+use super::fill::Filler;
 use super::layout::{Piece, Request};
-use super::produce::produce_from;
-use super::registry::{self, Location};
-use super::{ALIGNMENT, Observer, Tuning, is_pageable};
+use super::produce::produce;
 use crate::device::{Device, DeviceType};
 use crate::error::Result;
+use crate::memory::buffer::{Buffer, Place};
+use crate::memory::cuda::{self, DeviceBlock, Span};
+use crate::memory::foreign::ForeignBlock;
+use crate::memory::host::zeroed_vec;
+use crate::memory::registry::{self, Location};
+use crate::memory::{ALIGNMENT, Tuning, is_pageable};
 
 /// Copies each buffer to its device in one batch, all or nothing.
 pub(crate) fn copy(items: &[(&Buffer, Device)], observer: &Observer) -> Result<Vec<Buffer>> {
@@ -33,7 +34,7 @@ fn copy_in_order(items: &[(&Buffer, Device)], observer: &Observer) -> Result<Vec
         copier.find_link(source, device)?;
         requests.push(Request { device, len: source.len(), in_order: false });
     }
-    produce_from(&requests, observer, &copier)
+    produce(&requests, observer, &copier)
 }
 
 /// An order in which neighbours on a GPU or in pinned memory stay neighbours, so that one copy
@@ -82,7 +83,7 @@ impl<'a> Copier<'a> {
     }
 }
 
-impl Supply for Copier<'_> {
+impl Filler for Copier<'_> {
     fn fill(&self, pieces: &[Piece], out: &mut [u8], pinned: bool) -> Result<()> {
         read(self.parts(pieces), out, pinned)
     }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
 
-use super::backend::{DeviceMemory, MemoryRef};
-use super::buffer::{Buffer, Place};
-use super::cuda::CudaMut;
-use super::{ALIGNMENT, Observer, copy, registry};
+use super::{Observer, copy};
 use crate::error::Result;
+use crate::memory::backend::{DeviceMemory, MemoryRef};
+use crate::memory::buffer::{Buffer, Place};
+use crate::memory::cuda::CudaMut;
+use crate::memory::{ALIGNMENT, registry};
 
 impl Buffer {
     /// Gives this buffer bytes of its own, if a clone shares them.

@@ -10,10 +10,10 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::{discard, listed_shards, put};
+use super::replace::{discard, listed_shards, put};
 use crate::error::{Error, Result};
-use crate::format::Index;
-use crate::save::target::is_shard_of;
+use crate::store::Index;
+use crate::store::target::is_shard_of;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Journal {

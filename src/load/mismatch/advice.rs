@@ -1,4 +1,4 @@
-//! The builder calls that would cure a mismatch.
+//! The builder calls that would fix a mismatch.
 
 use std::collections::HashSet;
 
@@ -9,18 +9,18 @@ use super::{Key, Mismatch, notes, renames, spare};
 use crate::error::Quoted;
 use crate::path::{Pattern, prefixes};
 
-/// Cures and notes in one error, and how many of them may be notes and renames.
-const CURES: usize = 5;
+/// Fixes and notes in one error, and how many of them may be notes and renames.
+const FIXES: usize = 5;
 const NOTES: usize = 3;
 const RENAMES: usize = 4;
 
-/// Patterns in one cure.
+/// Patterns in one fix.
 const PATTERNS: usize = 3;
 
 pub(super) struct Advice {
     pub notes: Vec<String>,
     /// Lines of Rust, each with a comment, the likeliest first.
-    pub cures: Vec<String>,
+    pub fixes: Vec<String>,
 }
 
 pub(super) fn suggest(mismatch: &Mismatch) -> Advice {
@@ -30,7 +30,7 @@ pub(super) fn suggest(mismatch: &Mismatch) -> Advice {
     });
     let mut wanted: Vec<_> = wanted.collect();
     let (mut unused, mut used) = (mismatch.unused.clone(), mismatch.used.clone());
-    let mut cures: Vec<_> =
+    let mut fixes: Vec<_> =
         std::iter::from_fn(|| renames::next(&mut wanted, &mut unused, &mut used))
             .take(RENAMES)
             .map(|(rename, reason)| format!("{rename:?} // {reason}"))
@@ -50,35 +50,35 @@ pub(super) fn suggest(mismatch: &Mismatch) -> Advice {
 
     if !mismatch.transposed.is_empty() {
         let calls = transposes(&mismatch.transposed, &used);
-        cures.push(format!("{calls} // square matrices beside them may need it too"));
+        fixes.push(format!("{calls} // square matrices beside them may need it too"));
     }
     if mismatch.inexact {
-        cures.push("without .exact() // the dtypes can be cast".into());
+        fixes.push("without .exact() // the dtypes can be cast".into());
     }
     if let Some(patterns) = cover(mismatch.settings.iter().map(String::as_str), &used) {
-        cures.push(format!("{} // if the model's own value is right", calls("ignore", &patterns)));
+        fixes.push(format!("{} // if the model's own value is right", calls("ignore", &patterns)));
     }
     let ignored: HashSet<_> = mismatch.ignored.iter().map(String::as_str).collect();
     let mut paths = missing.iter().flat_map(|key| mismatch.paths(&key.name));
     if let Some(path) = paths.find(|path| ignored.contains(path)) {
-        cures.push(format!("// stop ignoring {}, which the model needs", Quoted(path)));
+        fixes.push(format!("// stop ignoring {}, which the model needs", Quoted(path)));
     }
     // With no key in use, to excuse the others is to load nothing and call it a success.
     if !used.is_empty() {
-        cures.extend(do_without_spare(&spare, &needed, &used));
+        fixes.extend(do_without_spare(&spare, &needed, &used));
         // What is missing may be among the unused keys, in another shard, or a whole layer.
         if needed.is_empty() && notes.is_empty() {
-            cures.extend(do_without_missing(&missing));
+            fixes.extend(do_without_missing(&missing));
         }
     } else if !needed.is_empty()
         && !missing.is_empty()
         && mismatch.index.is_none()
         && needed.iter().all(|key| spare::purpose(&key.name).is_none())
     {
-        cures.push(".rename_with(..) // no key is a path of the model".into());
+        fixes.push(".rename_with(..) // no key is a path of the model".into());
     }
-    cures.truncate(CURES - notes.len());
-    Advice { notes, cures }
+    fixes.truncate(FIXES - notes.len());
+    Advice { notes, fixes }
 }
 
 fn do_without_spare(spare: &[Key], needed: &[Key], used: &[String]) -> Option<String> {

@@ -4,17 +4,17 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::{panic, thread};
 
-use super::{Tuning, lock};
 use crate::error::{Error, Result};
+use crate::memory::{Tuning, lock};
 
 /// Each thread works through its own stretch of the jobs, which keeps reads sequential and threads
 /// off each other's huge pages. One that runs out takes from the end of the longest stretch.
-struct Board<J> {
+struct Queues<J> {
     stretches: Vec<VecDeque<J>>,
     failure: Option<Error>,
 }
 
-impl<J> Board<J> {
+impl<J> Queues<J> {
     fn take(&mut self, thread: usize) -> Option<J> {
         let own = self.stretches.get_mut(thread)?.pop_front();
         own.or_else(|| self.stretches.iter_mut().max_by_key(|jobs| jobs.len())?.pop_back())
@@ -40,12 +40,12 @@ pub(super) fn run<J: Send>(
     let share = jobs.len().div_ceil(threads);
     let mut jobs = jobs.into_iter();
     let stretches = (0..threads).map(|_| jobs.by_ref().take(share).collect()).collect();
-    let board = Mutex::new(Board { stretches, failure: None });
-    let take = |thread| lock(&board).take(thread);
+    let queues = Mutex::new(Queues { stretches, failure: None });
+    let take = |thread| lock(&queues).take(thread);
     let drain = |thread| {
         while let Some(job) = take(thread) {
             if let Err(error) = work(job, thread == 0) {
-                lock(&board).fail(error);
+                lock(&queues).fail(error);
             }
         }
     };
@@ -56,11 +56,11 @@ pub(super) fn run<J: Send>(
         }
         drain(0);
     });
-    lock(&board).failure.take().map_or(Ok(()), Err)
+    lock(&queues).failure.take().map_or(Ok(()), Err)
 }
 
 /// Runs `here` on this thread, and `aside` on another if that `pays` and one is to be had.
-pub(crate) fn both<A: Send, B>(
+pub(crate) fn join<A: Send, B>(
     pays: bool,
     aside: impl Fn() -> A + Sync,
     here: impl FnOnce() -> B,

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use crate::error::{Error, Result, bail, err};
 
 /// It may be renamed or removed while it is open, but not written to.
-pub(super) struct LocalFile {
+pub(crate) struct LocalFile {
     handle: Handle,
     stamp: Stamp,
 }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufWriter, IoSlice, Write};
 
-use super::sys;
+use crate::store::sys;
 
 /// Writes below this size are gathered, and others go straight to the file.
 const BUFFER: usize = 256 << 10;
@@ -11,7 +11,7 @@ const BUFFER: usize = 256 << 10;
 /// Bytes between two requests that the disk start on what was written.
 const WRITEBACK: u64 = 8 << 20;
 
-pub(crate) struct Output<'a> {
+pub(super) struct Output<'a> {
     file: BufWriter<&'a File>,
     sync: bool,
     written: u64,

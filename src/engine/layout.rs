@@ -3,13 +3,10 @@
 use std::cell::LazyCell;
 use std::collections::btree_map::{BTreeMap, Entry};
 
-use super::registry::{self, Location};
-use super::{ALIGNMENT, is_pageable};
 use crate::device::Device;
 use crate::error::{Bytes, Result, bail};
-
-/// From this size on a tensor owns its allocation, so that dropping it frees it.
-pub(super) const LARGE: usize = 1 << 20;
+use crate::memory::registry::{self, Location};
+use crate::memory::{ALIGNMENT, LARGE, is_pageable};
 
 /// Small tensors are kept apart by size, so that labels or biases that are kept do not hold the
 /// room of their inputs or weights. Each size class starts at one of these padded lengths.
@@ -94,32 +91,22 @@ impl Slab {
     }
 }
 
-/// The largest allocation on a device.
-#[derive(Clone, Copy)]
-struct Largest(usize);
+fn largest_allocation(device: Device) -> Result<usize> {
+    let Location::Backend(card) = registry::locate(device)? else { return Ok(usize::MAX) };
+    card.largest_allocation().map_err(|error| error.context(format_args!("cannot query {device}")))
+}
 
-impl Largest {
-    fn of(device: Device) -> Result<Self> {
-        let Location::Backend(card) = registry::locate(device)? else {
-            return Ok(Self(usize::MAX));
-        };
-        let bytes = card.largest_allocation();
-        bytes.map(Self).map_err(|error| error.context(format_args!("cannot query {device}")))
+#[inline]
+fn check_fit(device: Device, len: usize, most: usize) -> Result<()> {
+    if len > most {
+        bail!(
+            Limit,
+            "a tensor of {} ({len} bytes) is past the largest buffer on {device}, {} ({most} bytes)",
+            Bytes(len as u64),
+            Bytes(most as u64)
+        );
     }
-
-    #[inline]
-    fn check(self, device: Device, len: usize) -> Result<()> {
-        let Self(most) = self;
-        if len > most {
-            bail!(
-                Limit,
-                "a tensor of {} ({len} bytes) is past the largest buffer on {device}, {} ({most} bytes)",
-                Bytes(len as u64),
-                Bytes(most as u64)
-            );
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 /// Refuses early a large tensor that [`pack`] would, for a caller that still knows its path.
@@ -129,7 +116,7 @@ pub(crate) fn check_size(device: Device, len: usize) -> Result<()> {
         return Ok(());
     }
     // Any other failure is the device's fault and not this tensor's, and `pack` reports it.
-    Largest::of(device).map_or(Ok(()), |largest| largest.check(device, len))
+    largest_allocation(device).map_or(Ok(()), |largest| check_fit(device, len, largest))
 }
 
 /// Packs requests into slabs, in order. Items share a slab only if `origin` agrees on them, so that
@@ -154,9 +141,9 @@ pub(super) fn pack(
         let current @ (device, from) = kind(item, request);
         let largest = match limits.entry(device) {
             Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(new) => *new.insert(Largest::of(device)?),
+            Entry::Vacant(new) => *new.insert(largest_allocation(device)?),
         };
-        let slab_len = slab_len.min(largest.0);
+        let slab_len = slab_len.min(largest);
         let open = open.entry((device.memory(), from)).or_default();
         // Neighbours in a file, on a GPU or in pinned memory come in one read or copy, but only if
         // they share a slab. Classes that lie apart there already can stay apart.
@@ -167,7 +154,7 @@ pub(super) fn pack(
             if isize::try_from(len).is_err() {
                 bail!(OutOfMemory, "{device} has no room for {len} bytes");
             }
-            largest.check(device, len)?;
+            check_fit(device, len, largest)?;
             let padded = len.next_multiple_of(ALIGNMENT);
             let open = match size_class(len) {
                 1..MEDIUM if keeps_neighbours => &mut open[1],

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{ALIGNMENT, Buffer, Observer, copy};
+use super::{Observer, copy};
 use crate::device::Device;
 use crate::error::Result;
+use crate::memory::{ALIGNMENT, Buffer};
 
 /// Counts what a tree has in each slab, to find the slabs that are worth leaving.
 #[derive(Default)]

@@ -7,9 +7,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::error::{Quoted, Result, bail, err};
-use crate::format::sniff::without_bom;
 use crate::limits;
-use crate::store::Input;
+use crate::store::{self, Input};
 
 /// An index whose every shard is named as a file in or below the index's own folder.
 #[derive(Debug, Deserialize)]
@@ -63,10 +62,10 @@ impl Index {
 }
 
 /// Refuses a `name` that could lead out of the folder of `beside`, the file that gives it.
-pub(in crate::format) fn check_relative(beside: &Path, name: &str) -> Result<()> {
+pub(crate) fn check_relative(beside: &Path, name: &str) -> Result<()> {
     check_plain(name)?;
     let folders = name.match_indices('/').map(|(slash, _)| beside.with_file_name(&name[..slash]));
-    if folders.map_while(|folder| folder.symlink_metadata().ok()).any(|found| found.is_symlink()) {
+    if folders.take_while(|it| store::is_present(it)).any(|it| store::of(beside).is_link(&it)) {
         bail!(Format, "{} passes through a link, and could lie outside the folder", Quoted(name));
     }
     Ok(())
@@ -83,4 +82,9 @@ fn check_plain(name: &str) -> Result<()> {
 fn is_file_name(name: &str) -> bool {
     !name.contains(['\\', '\0'])
         && matches!(Path::new(name).components().next(), Some(Component::Normal(_)))
+}
+
+/// Editors on Windows put a byte-order mark before UTF-8 text.
+pub(crate) fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }

@@ -5,15 +5,15 @@ use std::any::Any;
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 
-use super::buffer::{Allocation, Block, Buffer, Place};
-use super::cuda::Users;
-use super::cuda::exchange as gpu;
-pub(crate) use super::cuda::exchange::Receiver;
-use super::host::HostBlock;
-use super::ledger::Charge;
-use super::registry::{self, Location};
 use crate::device::Device;
 use crate::error::{Result, bail};
+use crate::memory::buffer::{Allocation, Block, Buffer, Place};
+use crate::memory::cuda::Users;
+use crate::memory::cuda::exchange as gpu;
+pub(crate) use crate::memory::cuda::exchange::Receiver;
+use crate::memory::host::HostBlock;
+use crate::memory::ledger::Charge;
+use crate::memory::registry::{self, Location};
 
 /// Keeps bytes alive and unchanged by us, for as long as another framework has their address.
 pub(crate) struct Loan(Buffer);

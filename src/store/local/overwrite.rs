@@ -7,12 +7,13 @@ use std::path::PathBuf;
 
 use super::earlier::{check_replaceable, exists, give_way_to_rival};
 use super::lock::FolderLock;
-use super::{
-    IndexText, create, discard, earlier_access, failed, free_shard_names, listed_shards, put,
-    remove, sync_folder, unfinished,
+use super::replace::{
+    create, discard, earlier_access, failed, free_shard_names, listed_shards, put, remove,
+    sync_folder, unfinished,
 };
 use crate::error::{CheckpointLeft, Error, Result};
-use crate::save::target::{Target, is_shard_of};
+use crate::store::IndexText;
+use crate::store::target::{Target, is_shard_of};
 
 /// Files that are written under their final names. Dropping it unfinished removes them.
 pub struct Overwrite<'a> {
@@ -43,19 +44,17 @@ impl<'a> Overwrite<'a> {
         mut self,
         mut fill: impl FnMut(usize, &File) -> Result<()>,
         index: IndexText<'_>,
-        sync: bool,
     ) -> Result<()> {
         let lost = |error: Error| error.leaving(CheckpointLeft::Neither);
-        self.write_files(&mut fill, index, sync).map_err(lost)?;
+        self.write_files(&mut fill, index).map_err(lost)?;
         self.created.clear();
-        if sync { sync_folder(&self.target.folder).map_err(unfinished) } else { Ok(()) }
+        if self.target.sync { sync_folder(&self.target.folder).map_err(unfinished) } else { Ok(()) }
     }
 
     fn write_files(
         &mut self,
         fill: &mut impl FnMut(usize, &File) -> Result<()>,
         index: IndexText<'_>,
-        sync: bool,
     ) -> Result<()> {
         if self.shards.is_empty() {
             return fill(0, &self.create(self.target.file())?);
@@ -64,7 +63,7 @@ impl<'a> Overwrite<'a> {
             fill(n, &self.create(self.target.folder.join(&self.shards[n]))?)?;
         }
         let text = index(&self.shards)?;
-        Ok(put(&self.create(self.target.index())?, text, sync)?)
+        Ok(put(&self.create(self.target.index())?, text, self.target.sync)?)
     }
 
     fn create(&mut self, path: PathBuf) -> io::Result<File> {
