@@ -10,6 +10,8 @@
 
 use std::collections::HashMap;
 
+use indexmap::IndexSet;
+
 use super::{index, prefixes};
 
 /// Names that come first among their siblings, in this order, after any embedding.
@@ -62,6 +64,7 @@ const LATE: &[&str] = &[
 /// The positions of `keys`, with numbered siblings by their numbers and all else as it comes.
 /// [`Placement`](crate::Placement) plans in this order.
 pub fn order<'a>(keys: impl IntoIterator<Item = &'a str>) -> Vec<usize> {
+    // Siblings rank by when they were first met, and the numbered ones of a parent share a rank.
     let mut first_met = HashMap::new();
     sorted(keys.into_iter().map(|key| {
         let steps = prefixes(key).zip(prefixes(key).skip(1)).zip(key.split('.'));
@@ -76,9 +79,16 @@ pub fn order<'a>(keys: impl IntoIterator<Item = &'a str>) -> Vec<usize> {
 
 /// Like [`order`], for keys whose own order means nothing: siblings go by their usual roles.
 pub fn guess_order<'a>(keys: impl IntoIterator<Item = &'a str>) -> Vec<usize> {
-    sorted(keys.into_iter().map(|key| key.split('.').map(sort_key).collect::<Vec<_>>()))
+    let keys = Vec::from_iter(keys);
+    // A sort key takes far more memory than its name, so each distinct name gets only one.
+    let mut names: IndexSet<_> = keys.iter().flat_map(|key| key.split('.')).collect();
+    names.sort_by_cached_key(|name| sort_key(name));
+    sorted(
+        keys.iter().map(|key| Vec::from_iter(key.split('.').flat_map(|it| names.get_index_of(it)))),
+    )
 }
 
+/// The positions of `ranks`, from the least to the greatest. Equal ones keep their order.
 fn sorted(ranks: impl Iterator<Item = impl Ord>) -> Vec<usize> {
     let mut ranked: Vec<_> = ranks.zip(0..).collect();
     ranked.sort_unstable();
