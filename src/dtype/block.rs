@@ -2,14 +2,14 @@
 
 use crate::error::{Result, bail};
 
-/// So many elements take so many bytes, and cannot be parted.
+/// The smallest unit of a dtype that can be stored by itself: `elements` elements in `bytes` bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct Block {
     pub elements: usize,
     pub bytes: usize,
 }
 
-/// The bytes of an element that can be moved by itself.
+/// The size of an element that is a block by itself, and so can be reordered or byte-swapped.
 #[derive(Clone, Copy)]
 pub(crate) enum Width {
     One = 1,
@@ -37,6 +37,7 @@ impl Block {
         other.bytes_of(self.elements_in(bytes))
     }
 
+    /// Fails for a block of several elements.
     pub fn width(self) -> Result<Width> {
         Ok(match (self.elements, self.bytes) {
             (1, 1) => Width::One,

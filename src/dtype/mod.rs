@@ -10,7 +10,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub(crate) use self::block::{Block, Width};
-pub(crate) use self::cast::{can_cast, cast, cast_bits};
+pub(crate) use self::cast::{bits_of, can_cast, cast, cast_bits};
 pub(crate) use self::shape::{Shape, byte_len, closed};
 use crate::error::{Error, Quoted, Result, err};
 
@@ -24,39 +24,40 @@ use crate::error::{Error, Quoted, Result, err};
 /// assert_eq!("torch.bfloat16".parse::<DType>()?.to_string(), "bf16");
 /// # Ok::<(), paramtree::Error>(())
 /// ```
+// Tensors that serde has stored hold these discriminants, so they never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DType {
     /// [`f64`].
-    F64,
+    F64 = 0,
     /// [`f32`].
-    F32,
+    F32 = 1,
     /// [`half::f16`].
-    F16,
+    F16 = 2,
     /// [`half::bf16`].
-    BF16,
+    BF16 = 3,
     /// [`float8::F8E4M3`], PyTorch's `float8_e4m3fn`. It has no infinity.
-    F8E4M3,
+    F8E4M3 = 4,
     /// [`float8::F8E5M2`].
-    F8E5M2,
+    F8E5M2 = 5,
     /// [`i64`].
-    I64,
+    I64 = 6,
     /// [`i32`].
-    I32,
+    I32 = 7,
     /// [`i16`].
-    I16,
+    I16 = 8,
     /// [`i8`].
-    I8,
+    I8 = 9,
     /// [`u64`].
-    U64,
+    U64 = 10,
     /// [`u32`].
-    U32,
+    U32 = 11,
     /// [`u16`].
-    U16,
+    U16 = 12,
     /// [`u8`].
-    U8,
+    U8 = 13,
     /// [`bool`], one byte each.
-    Bool,
+    Bool = 14,
 }
 
 impl DType {
@@ -82,7 +83,8 @@ impl DType {
         fn swap<const N: usize>(bytes: &mut [u8]) {
             bytes.as_chunks_mut::<N>().0.iter_mut().for_each(|number| number.reverse());
         }
-        // In these classes an element is one number. A complex one would be two, swapped apart.
+        // This stops compiling when a class is added, since it is right only where an element is
+        // one number. The two halves of a complex number would each need their own swap.
         let (Class::Float | Class::Integer | Class::Bool, block, _) = self.row();
         block.width().map(|width| match width {
             Width::One => {}
@@ -107,32 +109,37 @@ impl DType {
         self.names()[1]
     }
 
+    /// How a safetensors header spells this type.
+    pub(crate) const fn safetensors_name(self) -> &'static str {
+        self.names()[2]
+    }
+
     const fn names(self) -> &'static [&'static str] {
         self.row().2
     }
 
-    /// Its class, its block, and its names: ours, PyTorch's, and any others.
+    /// Its class, its block, and its names: ours, PyTorch's, safetensors', and any others.
     const fn row(self) -> (Class, Block, &'static [&'static str]) {
         use Class::{Bool, Float, Integer};
         const fn each(bytes: usize) -> Block {
             Block { elements: 1, bytes }
         }
         match self {
-            Self::F64 => (Float, each(8), &["f64", "float64", "double"]),
-            Self::F32 => (Float, each(4), &["f32", "float32", "fp32"]),
-            Self::F16 => (Float, each(2), &["f16", "float16", "fp16", "half"]),
-            Self::BF16 => (Float, each(2), &["bf16", "bfloat16"]),
-            Self::F8E4M3 => (Float, each(1), &["f8_e4m3", "float8_e4m3fn", "f8e4m3"]),
-            Self::F8E5M2 => (Float, each(1), &["f8_e5m2", "float8_e5m2", "f8e5m2"]),
-            Self::I64 => (Integer, each(8), &["i64", "int64"]),
-            Self::I32 => (Integer, each(4), &["i32", "int32"]),
-            Self::I16 => (Integer, each(2), &["i16", "int16"]),
-            Self::I8 => (Integer, each(1), &["i8", "int8"]),
-            Self::U64 => (Integer, each(8), &["u64", "uint64"]),
-            Self::U32 => (Integer, each(4), &["u32", "uint32"]),
-            Self::U16 => (Integer, each(2), &["u16", "uint16"]),
-            Self::U8 => (Integer, each(1), &["u8", "uint8"]),
-            Self::Bool => (Bool, each(1), &["bool", "bool"]),
+            Self::F64 => (Float, each(8), &["f64", "float64", "F64", "double"]),
+            Self::F32 => (Float, each(4), &["f32", "float32", "F32", "fp32"]),
+            Self::F16 => (Float, each(2), &["f16", "float16", "F16", "fp16", "half"]),
+            Self::BF16 => (Float, each(2), &["bf16", "bfloat16", "BF16"]),
+            Self::F8E4M3 => (Float, each(1), &["f8_e4m3", "float8_e4m3fn", "F8_E4M3", "f8e4m3"]),
+            Self::F8E5M2 => (Float, each(1), &["f8_e5m2", "float8_e5m2", "F8_E5M2", "f8e5m2"]),
+            Self::I64 => (Integer, each(8), &["i64", "int64", "I64"]),
+            Self::I32 => (Integer, each(4), &["i32", "int32", "I32"]),
+            Self::I16 => (Integer, each(2), &["i16", "int16", "I16"]),
+            Self::I8 => (Integer, each(1), &["i8", "int8", "I8"]),
+            Self::U64 => (Integer, each(8), &["u64", "uint64", "U64"]),
+            Self::U32 => (Integer, each(4), &["u32", "uint32", "U32"]),
+            Self::U16 => (Integer, each(2), &["u16", "uint16", "U16"]),
+            Self::U8 => (Integer, each(1), &["u8", "uint8", "U8"]),
+            Self::Bool => (Bool, each(1), &["bool", "bool", "BOOL"]),
         }
     }
 }

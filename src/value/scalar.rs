@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 
 use super::Plain;
-use crate::dtype::{DType, cast};
+use crate::dtype::{DType, bits_of, cast_bits};
 use crate::error::{Error, Result};
 
 /// Deserializes `value`. A type that has no bytes, such as a JSON value, gets lists of numbers.
@@ -15,18 +15,15 @@ pub(crate) fn read<T: DeserializeOwned>(value: &Plain) -> Result<T> {
 impl Plain {
     /// The value of one little-endian element.
     pub(crate) fn from_element(dtype: DType, element: &[u8]) -> Result<Self> {
-        fn widened<const N: usize>(from: DType, element: &[u8], to: DType) -> Result<[u8; N]> {
-            let mut bytes = [0; N];
-            cast(from, element, to, &mut bytes).map(|()| bytes)
-        }
+        let bits = bits_of(element);
         Ok(match dtype {
-            DType::Bool => Self::Bool(element != [0]),
-            DType::F64 => Self::F64(f64::from_le_bytes(widened(dtype, element, dtype)?)),
-            DType::U64 => Self::Int(u64::from_le_bytes(widened(dtype, element, dtype)?).into()),
+            DType::Bool => Self::Bool(bits != 0),
+            DType::F64 => Self::F64(f64::from_bits(bits)),
+            DType::U64 => Self::Int(bits.into()),
             _ if dtype.is_float() => {
-                Self::F32(f32::from_le_bytes(widened(dtype, element, DType::F32)?))
+                f32::from_bits(cast_bits(dtype, bits, DType::F32)? as u32).into()
             }
-            _ => Self::Int(i64::from_le_bytes(widened(dtype, element, DType::I64)?).into()),
+            _ => (cast_bits(dtype, bits, DType::I64)? as i64).into(),
         })
     }
 

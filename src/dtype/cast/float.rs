@@ -76,18 +76,6 @@ fn kernel_from<I: Instructions, S: Float>(to: DType) -> Option<Kernel> {
     }
 }
 
-/// Prints one element of a float dtype.
-pub(super) fn describe(dtype: DType, element: &[u8]) -> String {
-    match kernel::<Portable>(dtype, DType::F32) {
-        Some(widen) if dtype != DType::F64 => {
-            let mut wide = [0; 4];
-            widen(element, &mut wide);
-            format!("{:?}", f32::from_le_bytes(wide))
-        }
-        _ => format!("{:?}", f64::from_le_bytes(array(element))),
-    }
-}
-
 /// The one cast that ends at the `f32` step, which must therefore round to nearest.
 fn f64_to_f32(src: &[u8], dst: &mut [u8]) -> bool {
     let mut overflows = false;

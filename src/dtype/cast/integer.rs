@@ -36,14 +36,6 @@ macro_rules! integers {
                 _ => None,
             }
         }
-
-        /// Prints one element of an integer dtype.
-        pub(super) fn describe(dtype: DType, element: &[u8]) -> String {
-            match dtype {
-                $(DType::$dtype => <$type>::read(element).to_string(),)+
-                _ => format!("{element:?}"),
-            }
-        }
     };
 }
 

@@ -11,7 +11,7 @@ mod tests;
 mod x86;
 
 use super::{DType, normalise_bools};
-use crate::error::{Error, Result, bail, err};
+use crate::error::{Error, Result, err};
 
 /// Converts every element, and says whether all of them fitted.
 ///
@@ -29,15 +29,26 @@ pub(crate) fn can_cast(from: DType, to: DType) -> bool {
 /// nothing of use.
 pub(crate) fn cast(from: DType, src: &[u8], to: DType, dst: &mut [u8]) -> Result<()> {
     debug_assert_eq!(src.len() * to.size(), dst.len() * from.size());
-    let Some(kernel) = kernel(from, to) else {
-        bail!(Mismatch, "{from} cannot be cast to {to}");
-    };
+    if from == to {
+        dst.copy_from_slice(src);
+        if to == DType::Bool {
+            normalise_bools(dst);
+        }
+        return Ok(());
+    }
+    let kernel = float::kernel::<Fastest>(from, to).or_else(|| integer::kernel(from, to));
+    let kernel = kernel.ok_or_else(|| err!(Mismatch, "{from} cannot be cast to {to}"))?;
     if kernel(src, dst) {
         return Ok(());
     }
     let mut pairs = src.chunks_exact(from.size()).zip(dst.chunks_exact_mut(to.size()));
     let misfit = pairs.find_map(|(element, out)| (!kernel(element, out)).then_some(element));
     misfit.map_or(Ok(()), |element| Err(does_not_fit(from, element, to)))
+}
+
+/// One little-endian element, in the low bits of a word.
+pub(crate) fn bits_of(element: &[u8]) -> u64 {
+    element.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
 }
 
 /// [`cast`] for one element, given and returned in the low bits of a word.
@@ -47,30 +58,19 @@ pub(crate) fn cast_bits(from: DType, bits: u64, to: DType) -> Result<u64> {
     Ok(u64::from_le_bytes(out))
 }
 
-fn kernel(from: DType, to: DType) -> Option<Kernel> {
-    match from {
-        _ if from != to => float::kernel::<Fastest>(from, to).or_else(|| integer::kernel(from, to)),
-        DType::Bool => Some(|src, dst| {
-            dst.copy_from_slice(src);
-            normalise_bools(dst);
-            true
-        }),
-        _ => Some(|src, dst| {
-            dst.copy_from_slice(src);
-            true
-        }),
-    }
-}
-
 #[cfg(target_arch = "x86_64")]
 type Fastest = x86::Avx512;
 #[cfg(not(target_arch = "x86_64"))]
 type Fastest = float::Portable;
 
 fn does_not_fit(from: DType, element: &[u8], to: DType) -> Error {
-    let value = match from.is_float() {
-        true => float::describe(from, element),
-        false => integer::describe(from, element),
+    let bits = bits_of(element);
+    let widened = |wide| cast_bits(from, bits, wide).expect("widening loses nothing");
+    let value = match from {
+        DType::F64 => format!("{:?}", f64::from_bits(bits)),
+        DType::U64 => bits.to_string(),
+        _ if from.is_float() => format!("{:?}", f32::from_bits(widened(DType::F32) as u32)),
+        _ => (widened(DType::I64) as i64).to_string(),
     };
     err!(Mismatch, "the {from} value {value} does not fit in {to}")
 }

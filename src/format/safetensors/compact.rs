@@ -21,7 +21,7 @@ pub(super) fn parse(input: &Input, text: Range<u64>) -> Result<Option<Header>> {
 }
 
 fn parse_in_windows(input: &Input, text: Range<u64>, window: u64) -> Result<Option<Header>> {
-    let (mut header, mut buffer) = (Header::new(), Vec::new());
+    let (mut header, mut buffer) = (Header::default(), Vec::new());
     let (mut at, mut lead) = (text.start, "{\"");
     loop {
         let bytes = grow_to(&mut buffer, window.min(text.end - at) as usize)?;

@@ -8,7 +8,6 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 
-use super::dtype_name;
 use crate::catalog::{Catalog, Skipped, View};
 use crate::dtype::{DType, Shape, byte_len};
 use crate::error::{Error, Quoted, Result, bail};
@@ -38,7 +37,7 @@ impl Info<'_> {
     #[inline]
     fn view(self) -> Result<View> {
         let Self { dtype: name, shape, data_offsets: [start, end] } = self;
-        let Some(&dtype) = DType::ALL.iter().find(|&&dtype| dtype_name(dtype) == name) else {
+        let Some(&dtype) = DType::ALL.iter().find(|dtype| dtype.safetensors_name() == name) else {
             bail!(Format, "{} is not a safetensors dtype", Quoted(&name));
         };
         let (needed, len) = (byte_len(dtype, &shape)? as u64, end.saturating_sub(start));
@@ -49,7 +48,7 @@ impl Info<'_> {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Header {
     pub catalog: Catalog,
     spans: Vec<([u64; 2], Listed)>,
@@ -66,12 +65,7 @@ enum Listed {
 }
 
 impl Header {
-    pub fn new() -> Self {
-        let catalog = Catalog::default();
-        Self { catalog, spans: Vec::new(), bad_view: None, has_metadata: false }
-    }
-
-    /// Says whether this was the first.
+    /// Returns `false` if the header has given its metadata before.
     #[must_use]
     pub fn set_metadata(&mut self, metadata: Option<Metadata>) -> bool {
         self.catalog.metadata = metadata.unwrap_or_default().0;
@@ -123,7 +117,7 @@ impl Header {
 
 impl<'de> Deserialize<'de> for Header {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::new())
+        deserializer.deserialize_map(Self::default())
     }
 }
 

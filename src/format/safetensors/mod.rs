@@ -8,31 +8,9 @@ use std::ops::Range;
 
 use self::header::Header;
 use crate::catalog::{Blob, Catalog};
-use crate::dtype::DType;
 use crate::error::{Error, Result, bail, err};
 use crate::limits;
 use crate::store::Input;
-
-/// How a header spells `dtype`.
-pub(super) const fn dtype_name(dtype: DType) -> &'static str {
-    match dtype {
-        DType::F64 => "F64",
-        DType::F32 => "F32",
-        DType::F16 => "F16",
-        DType::BF16 => "BF16",
-        DType::F8E4M3 => "F8_E4M3",
-        DType::F8E5M2 => "F8_E5M2",
-        DType::I64 => "I64",
-        DType::I32 => "I32",
-        DType::I16 => "I16",
-        DType::I8 => "I8",
-        DType::U64 => "U64",
-        DType::U32 => "U32",
-        DType::U16 => "U16",
-        DType::U8 => "U8",
-        DType::Bool => "BOOL",
-    }
-}
 
 pub(super) fn read(input: &Input) -> Result<Catalog> {
     let text = find_header(input)?;

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::dtype_name;
+use super::header::METADATA;
 use crate::catalog::{Contents, Stored};
 use crate::error::{Error, Quoted, Result, bail};
 use crate::format::layout::{
@@ -14,8 +14,6 @@ use crate::format::layout::{
     version_record,
 };
 use crate::format::records;
-
-const METADATA_KEY: &str = "__metadata__";
 
 /// One file for each part. All carry the metadata, and the first the values and settings.
 pub fn lay_out(contents: &Contents<'_>, parts: &[Range<usize>]) -> Result<Vec<Layout>> {
@@ -31,8 +29,8 @@ pub fn lay_out(contents: &Contents<'_>, parts: &[Range<usize>]) -> Result<Vec<La
 }
 
 fn check_keys(tensor: &Stored<'_>) -> Result<()> {
-    if tensor.key == METADATA_KEY {
-        bail!(InvalidInput, "safetensors reserves the key `{METADATA_KEY}`; rename that tensor");
+    if tensor.key == METADATA {
+        bail!(InvalidInput, "safetensors reserves the key `{METADATA}`; rename that tensor");
     }
     match tensor.aliases.iter().find(|&&alias| alias == "format" || records::is_record(alias)) {
         Some(alias) => bail!(
@@ -52,19 +50,16 @@ fn metadata(contents: &Contents<'_>) -> Vec<Record> {
     let mut entries = Vec::new();
     let mut format = "pt";
     for (&name, &text) in &contents.metadata {
-        let misread = keys.contains(name) || keys.contains(text) || records::is_record(name);
-        match name {
-            "format" if !misread || text == format => format = text,
+        let is_taken = keys.contains(name) || records::is_record(name);
+        let looks_like_alias = keys.contains(text);
+        if name == "format" && (text == format || !is_taken && !looks_like_alias) {
+            format = text;
+        } else if name == "format" || is_taken {
+            entries.push(metadata_record(name, text));
+        } else {
             // Python finds it under its own name, and the record says that it is no alias.
-            _ if misread
-                && name != "format"
-                && !keys.contains(name)
-                && !records::is_record(name) =>
-            {
-                entries.extend([(name.into(), text.into()), metadata_record(name, text)]);
-            }
-            _ if misread => entries.push(metadata_record(name, text)),
-            _ => entries.push((name.into(), text.into())),
+            entries.push((name.into(), text.into()));
+            entries.extend(looks_like_alias.then(|| metadata_record(name, text)));
         }
     }
     [("format".into(), format.into()), version_record()].into_iter().chain(entries).collect()
@@ -83,8 +78,7 @@ fn file(all: &[Stored<'_>], part: Range<usize>, records: &[Record]) -> Result<La
     let tensors = &all[part];
     let mut header = Vec::with_capacity(128 * (tensors.len() + 1));
     header.extend([0; 8]);
-    serde_json::to_writer(&mut header, &Header { tensors, starts: &starts, records })
-        .map_err(Error::other)?;
+    write_json(&mut header, tensors, &starts, records).map_err(Error::other)?;
     header.resize(header.len().next_multiple_of(ALIGNMENT), b' ');
     let len = header.len() - 8;
     check_header_len(len)?;
@@ -92,13 +86,22 @@ fn file(all: &[Stored<'_>], part: Range<usize>, records: &[Record]) -> Result<La
     Ok(Layout::Flat { header, tensors: order })
 }
 
-struct Header<'a> {
-    tensors: &'a [Stored<'a>],
-    starts: &'a [u64],
-    records: &'a [Record],
+fn write_json(
+    out: &mut Vec<u8>,
+    tensors: &[Stored<'_>],
+    starts: &[u64],
+    records: &[Record],
+) -> serde_json::Result<()> {
+    let mut json = serde_json::Serializer::new(out);
+    let mut map = json.serialize_map(None)?;
+    map.serialize_entry(METADATA, &Metadata { tensors, records })?;
+    for (tensor, &start) in tensors.iter().zip(starts) {
+        let data_offsets = [start, start + tensor.byte_len() as u64];
+        let (dtype, shape) = (tensor.dtype.safetensors_name(), tensor.shape);
+        map.serialize_entry(tensor.key, &Info { dtype, shape, data_offsets })?;
+    }
+    map.end()
 }
-
-struct Metadata<'a>(&'a Header<'a>);
 
 #[derive(serde::Serialize)]
 struct Info<'a> {
@@ -107,23 +110,16 @@ struct Info<'a> {
     data_offsets: [u64; 2],
 }
 
-impl Serialize for Header<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry(METADATA_KEY, &Metadata(self))?;
-        for (tensor, &start) in self.tensors.iter().zip(self.starts) {
-            let data_offsets = [start, start + tensor.byte_len() as u64];
-            let info = Info { dtype: dtype_name(tensor.dtype), shape: tensor.shape, data_offsets };
-            map.serialize_entry(tensor.key, &info)?;
-        }
-        map.end()
-    }
+/// The records, and then each alias of the tensors with the key that it stands for.
+struct Metadata<'a> {
+    tensors: &'a [Stored<'a>],
+    records: &'a [Record],
 }
 
 impl Serialize for Metadata<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let records = self.0.records.iter().map(|(name, text)| (name.as_str(), text.as_str()));
-        let aliases = (self.0.tensors.iter())
+        let records = self.records.iter().map(|(name, text)| (name.as_str(), text.as_str()));
+        let aliases = (self.tensors.iter())
             .flat_map(|tensor| tensor.aliases.iter().map(|&alias| (alias, tensor.key)));
         serializer.collect_map(records.chain(aliases))
     }

@@ -47,23 +47,7 @@ impl Form {
 
     /// Stored files hold these numbers, so they never change.
     fn v(self) -> u8 {
-        let dtype = match self.dtype {
-            DType::F64 => 0,
-            DType::F32 => 1,
-            DType::F16 => 2,
-            DType::BF16 => 3,
-            DType::F8E4M3 => 4,
-            DType::F8E5M2 => 5,
-            DType::I64 => 6,
-            DType::I32 => 7,
-            DType::I16 => 8,
-            DType::I8 => 9,
-            DType::U64 => 10,
-            DType::U32 => 11,
-            DType::U16 => 12,
-            DType::U8 => 13,
-            DType::Bool => 14,
-        };
+        let dtype = self.dtype as u8;
         match (self.encoding, self.frozen) {
             (Encoding::Ndarray, _) => Self::NDARRAY,
             (Encoding::Text, true) => 50 + dtype,
@@ -85,10 +69,11 @@ impl Form {
             [Encoding::Text, Encoding::Raw]
                 .map(|encoding| [false, true].map(|frozen| Self { encoding, dtype, frozen }))
         };
-        let form =
-            DType::ALL.iter().flat_map(forms).flatten().find(|form| form.v() == v).ok_or_else(
-                || format!("`v` is {v}, which names no tensor encoding that this version can read"),
-            )?;
+        let Some(form) = DType::ALL.iter().flat_map(forms).flatten().find(|it| it.v() == v) else {
+            return Err(format!(
+                "`v` is {v}, which names no tensor encoding that this version can read"
+            ));
+        };
         match wanted {
             Some(wanted) if wanted != form.dtype => {
                 Err(format!("the stored tensor is {}, not {wanted}", form.dtype))

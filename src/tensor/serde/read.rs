@@ -54,20 +54,6 @@ struct Wanted {
     rank: Option<usize>,
 }
 
-impl Wanted {
-    fn form<E: de::Error>(&self, v: u8) -> Result<Form, E> {
-        Form::parse(v, self.dtype).map_err(E::custom)
-    }
-
-    fn dim(&self, form: Option<Form>) -> DimSeed {
-        match (form.map(|form| form.encoding), self.rank) {
-            (None, _) => DimSeed::Unknown,
-            (Some(Encoding::Ndarray), Some(rank)) => DimSeed::Tuple(rank),
-            _ => DimSeed::Sequence,
-        }
-    }
-}
-
 impl<'de> Visitor<'de> for Wanted {
     type Value = (AnyTensor, Form);
 
@@ -77,18 +63,22 @@ impl<'de> Visitor<'de> for Wanted {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
         let ends_after = |count| de::Error::invalid_length(count, &self);
-        let form = self.form(fields.next_element()?.ok_or_else(|| ends_after(0))?)?;
-        let shape = fields.next_element_seed(self.dim(Some(form)))?.ok_or_else(|| ends_after(1))?;
+        let v = fields.next_element()?.ok_or_else(|| ends_after(0))?;
+        let form = Form::parse(v, self.dtype).map_err(de::Error::custom)?;
+        let dim = DimSeed(Some(form), self.rank);
+        let shape = fields.next_element_seed(dim)?.ok_or_else(|| ends_after(1))?;
         let data = fields.next_element_seed(DataSeed(Some(form)))?.ok_or_else(|| ends_after(2))?;
         Ok((data.into_tensor(form, &shape).map_err(de::Error::custom)?, form))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
+        let parse = |v| Form::parse(v, self.dtype).map_err(de::Error::custom);
         let (mut form, mut shape, mut data) = (None, None, None);
         while let Some(field) = fields.next_key()? {
+            let dim = DimSeed(form, self.rank);
             let repeated = match field {
-                Field::V => form.replace(self.form(fields.next_value()?)?).is_some(),
-                Field::Dim => shape.replace(fields.next_value_seed(self.dim(form))?).is_some(),
+                Field::V => form.replace(parse(fields.next_value()?)?).is_some(),
+                Field::Dim => shape.replace(fields.next_value_seed(dim)?).is_some(),
                 Field::Data => data.replace(fields.next_value_seed(DataSeed(form))?).is_some(),
             };
             if repeated {
@@ -102,23 +92,19 @@ impl<'de> Visitor<'de> for Wanted {
     }
 }
 
-/// How `dim` was written.
-enum DimSeed {
-    /// `v` is still to come. A format that reorders fields describes itself.
-    Unknown,
-    /// By ndarray, for a fixed rank. Some formats store no length then.
-    Tuple(usize),
-    Sequence,
-}
+/// Reads `dim`, given the tensor's form and its rank where they are known.
+struct DimSeed(Option<Form>, Option<usize>);
 
 impl<'de> DeserializeSeed<'de> for DimSeed {
     type Value = Shape;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Shape, D::Error> {
-        match self {
-            Self::Unknown => deserializer.deserialize_any(self),
-            Self::Tuple(rank) => deserializer.deserialize_tuple(rank, self),
-            Self::Sequence => deserializer.deserialize_seq(self),
+        match (self.0.map(|form| form.encoding), self.1) {
+            // `v` is still to come. A format that reorders fields describes itself.
+            (None, _) => deserializer.deserialize_any(self),
+            // ndarray writes a fixed rank as a tuple, for which some formats store no length.
+            (Some(Encoding::Ndarray), Some(rank)) => deserializer.deserialize_tuple(rank, self),
+            _ => deserializer.deserialize_seq(self),
         }
     }
 }

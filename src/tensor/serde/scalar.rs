@@ -6,7 +6,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, Unexpected, Visi
 use serde::{Serialize, Serializer};
 
 use super::{Encoding, Form, reserve};
-use crate::dtype::{DType, cast_bits};
+use crate::dtype::{DType, bits_of, cast_bits};
 use crate::error::{Result, bail};
 
 /// A NaN is written as this and its bits in hexadecimal, unless it is the usual one.
@@ -30,9 +30,7 @@ pub(super) enum Scalar {
 impl Scalar {
     /// The text encoding of an element.
     pub(super) fn of(dtype: DType, element: &[u8]) -> Self {
-        let mut bits = [0; 8];
-        bits[..element.len()].copy_from_slice(element);
-        let bits = u64::from_le_bytes(bits);
+        let bits = bits_of(element);
         if dtype == DType::Bool {
             return Self::Bool(bits != 0);
         }

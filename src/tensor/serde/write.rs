@@ -33,13 +33,9 @@ fn write<S: Serializer>(
     frozen: bool,
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
-    let fetched;
     let bytes = match tensor.buffer().map_err(ser::Error::custom)?.host() {
         Some(bytes) => bytes,
-        None => {
-            fetched = tensor.to_bytes().map_err(ser::Error::custom)?;
-            &fetched
-        }
+        None => &tensor.to_bytes().map_err(ser::Error::custom)?,
     };
     let encoding = if serializer.is_human_readable() { Encoding::Text } else { Encoding::Raw };
     let form = Form { encoding, dtype: tensor.dtype(), frozen };
