@@ -75,7 +75,8 @@ pub(super) fn metadata_record(name: &str, text: &str) -> Record {
 
 /// `None` if the tree has no settings.
 pub(super) fn settings_record(contents: &Contents<'_>) -> Option<Record> {
-    let text = || records::settings_text(&contents.settings);
+    let entries = contents.settings.iter().map(|&(key, it)| (Plain::Str(key.into()), it.clone()));
+    let text = || Plain::Map(entries.collect()).to_text();
     (!contents.settings.is_empty()).then(|| (records::SETTINGS_NAME.into(), text()))
 }
 
@@ -86,9 +87,8 @@ pub(super) fn inline_records(
     contents: &Contents<'_>,
     mut found: Vec<Record>,
 ) -> Result<Vec<Record>> {
-    if let Some(key) =
-        contents.tensors.iter().flat_map(Stored::keys).find(|k| records::is_record(k))
-    {
+    let mut keys = contents.tensors.iter().flat_map(Stored::keys);
+    if let Some(key) = keys.find(|key| records::is_record(key)) {
         bail!(InvalidInput, "the key {} is reserved for paramtree's records", Quoted(key));
     }
     // `format: pt` only says that a safetensors file is laid out as PyTorch's.

@@ -110,11 +110,6 @@ pub(super) fn unpack(catalog: &mut Catalog, budget: &Budget) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn settings_text(settings: &[(&str, &Plain)]) -> String {
-    let entries = settings.iter().map(|&(key, setting)| (Plain::Str(key.into()), setting.clone()));
-    Plain::Map(entries.collect()).to_text()
-}
-
 /// `None` for any other text: the first release let users' metadata have the record's name.
 fn read_settings(text: &str, budget: &Budget) -> Result<Option<BTreeMap<String, Plain>>> {
     budget.spend(Plain::parsing_cost(text))?;

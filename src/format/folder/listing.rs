@@ -1,4 +1,4 @@
-//! The only checkpoint of a folder that no tool's names explain, or else why there is none.
+//! For a folder with no file under a tool's usual name: its only checkpoint, or why there is none.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};

@@ -21,23 +21,26 @@ pub(super) enum Descr {
     Object,
 }
 
+/// Each number type that NumPy has, with its usual code after the byte order, and its one letter.
+/// C's `long` is left out: its size is that of the machine that wrote it.
+const NUMBERS: [(DType, &str, &str); 12] = [
+    (DType::F64, "f8", "d"),
+    (DType::F32, "f4", "f"),
+    (DType::F16, "f2", "e"),
+    (DType::I64, "i8", "q"),
+    (DType::I32, "i4", "i"),
+    (DType::I16, "i2", "h"),
+    (DType::I8, "i1", "b"),
+    (DType::U64, "u8", "Q"),
+    (DType::U32, "u4", "I"),
+    (DType::U16, "u2", "H"),
+    (DType::U8, "u1", "B"),
+    (DType::Bool, "b1", "?"),
+];
+
 /// How NumPy spells `dtype` after the byte order, if it has that type.
-pub(in crate::format) const fn type_code(dtype: DType) -> Option<&'static str> {
-    Some(match dtype {
-        DType::F64 => "f8",
-        DType::F32 => "f4",
-        DType::F16 => "f2",
-        DType::I64 => "i8",
-        DType::I32 => "i4",
-        DType::I16 => "i2",
-        DType::I8 => "i1",
-        DType::U64 => "u8",
-        DType::U32 => "u4",
-        DType::U16 => "u2",
-        DType::U8 => "u1",
-        DType::Bool => "b1",
-        DType::BF16 | DType::F8E4M3 | DType::F8E5M2 => return None,
-    })
+pub(super) fn type_code(dtype: DType) -> Option<&'static str> {
+    NUMBERS.iter().find_map(|&(own, code, _)| (own == dtype).then_some(code))
 }
 
 impl Descr {
@@ -88,25 +91,8 @@ impl Descr {
 }
 
 /// NumPy writes `f4`, but the format allows whatever `numpy.dtype` takes, such as `f` and `float32`.
-/// C's `long` is left out: its size is that of the machine that wrote it.
-fn number_type(code: &str) -> Option<DType> {
-    const LETTERS: [(&str, &str); 12] = [
-        ("d", "f8"),
-        ("f", "f4"),
-        ("e", "f2"),
-        ("q", "i8"),
-        ("i", "i4"),
-        ("h", "i2"),
-        ("b", "i1"),
-        ("Q", "u8"),
-        ("I", "u4"),
-        ("H", "u2"),
-        ("B", "u1"),
-        ("?", "b1"),
-    ];
-    let code = LETTERS.iter().find(|&&(letter, _)| letter == code).map_or(code, |&(_, code)| code);
-    let is_named = |&dtype: &DType| {
-        type_code(dtype).is_some_and(|usual| code == usual || code == dtype.torch_name())
-    };
-    DType::ALL.iter().copied().find(is_named)
+fn number_type(name: &str) -> Option<DType> {
+    NUMBERS.iter().find_map(|&(dtype, code, letter)| {
+        [code, letter, dtype.torch_name()].contains(&name).then_some(dtype)
+    })
 }

@@ -6,7 +6,6 @@ mod pickled;
 pub(super) mod write;
 
 use self::descr::Descr;
-pub(super) use self::descr::type_code;
 use self::header::Header;
 use self::pickled::Objects;
 pub(super) use self::pickled::{is_array, unpickle};
@@ -40,9 +39,8 @@ pub(super) fn read_npy(input: &Input, budget: &Budget) -> Result<Catalog> {
         array => list(&mut catalog, String::new(), array, blob),
     }
     // `numpy.save` can be called on one open file many times.
-    let end =
-        catalog.views().next().map(|(_, it)| byte_len(it.dtype, &it.shape).map(|n| it.end(n)));
-    if let Some(end) = end.transpose()?
+    let end = catalog.views().next().map(|(_, view)| view.bytes().end);
+    if let Some(end) = end
         && input.read_up_to(end, NPY_MAGIC.len() as u64)? == NPY_MAGIC
     {
         catalog.skipped.push(Skipped::appended("NumPy array"));
@@ -51,17 +49,15 @@ pub(super) fn read_npy(input: &Input, budget: &Budget) -> Result<Catalog> {
 }
 
 pub(super) fn read_npz(input: &Input, members: Vec<Member>, budget: &Budget) -> Result<Catalog> {
-    // NumPy goes by the content, and some writers leave the extension out.
-    let has_magic = |blob| {
-        let mut prefix = Prefix::new(input, blob, budget);
-        prefix.first(NPY_MAGIC.len() as u64).is_ok_and(|first| first == NPY_MAGIC)
+    let is_array = |member: &Member| {
+        // NumPy goes by the content, and some writers leave the extension out.
+        let has_magic = || {
+            let mut prefix = Prefix::new(input, &member.blob, budget);
+            prefix.first(NPY_MAGIC.len() as u64).is_ok_and(|first| first == NPY_MAGIC)
+        };
+        !member.is_macos_metadata() && (member.name.ends_with(".npy") || has_magic())
     };
-    let mut are_arrays = Vec::with_capacity(members.len());
-    for Member { name, blob } in &members {
-        // macOS adds such a member to an archive for each file.
-        are_arrays
-            .push(!name.starts_with("__MACOSX/") && (name.ends_with(".npy") || has_magic(blob)));
-    }
+    let are_arrays: Vec<_> = members.iter().map(is_array).collect();
     if let Some(first) = members.first()
         && !are_arrays.contains(&true)
     {
@@ -112,7 +108,8 @@ fn read_array(input: &Input, blob: &Blob, budget: &Budget) -> Result<Array> {
 
     let mut prefix = Prefix::new(input, blob, budget);
     let Header { len, descr: name, fortran_order, shape } = Header::read(&mut prefix)?;
-    let unreadable = |kind| Ok(Array::Unreadable(format!("NumPy array of {kind}"), false));
+    let unreadable =
+        |kind: &str, is_tensor| Ok(Array::Unreadable(format!("NumPy array of {kind}"), is_tensor));
 
     match Descr::parse(&name) {
         Some(Descr::Number { dtype, big_endian }) => {
@@ -127,11 +124,10 @@ fn read_array(input: &Input, blob: &Blob, budget: &Budget) -> Result<Array> {
         Some(descr @ (Descr::Text { .. } | Descr::Bytes { .. })) if shape.is_empty() => {
             let bytes = prefix.into_all()?;
             let value = bytes[len as usize..].get(..descr.size()).and_then(|b| descr.decode(b));
-            value
-                .map(Array::Value)
-                .ok_or_else(|| err!(Format, "the string is truncated or damaged"))
+            let value = value.ok_or_else(|| err!(Format, "the string is truncated or damaged"))?;
+            Ok(Array::Value(value))
         }
-        Some(Descr::Text { .. } | Descr::Bytes { .. }) => unreadable("strings"),
+        Some(Descr::Text { .. } | Descr::Bytes { .. }) => unreadable("strings", false),
         Some(Descr::Object) => {
             let objects = match blob.len {
                 ..=SEARCHED_BYTES => pickled::objects(&prefix.into_all()?[len as usize..], budget),
@@ -140,13 +136,10 @@ fn read_array(input: &Input, blob: &Blob, budget: &Budget) -> Result<Array> {
             match objects {
                 // Chainer stores a parameter that has no shape yet as `None`.
                 Objects::None if shape.is_empty() => Ok(Array::Value(Plain::Null)),
-                Objects::None | Objects::WithoutArrays => unreadable("pickled Python objects"),
-                Objects::WithArrays => {
-                    Ok(Array::Unreadable("NumPy array of pickled Python objects".into(), true))
-                }
+                _ => unreadable("pickled Python objects", matches!(objects, Objects::WithArrays)),
             }
         }
-        None => Ok(Array::Unreadable(format!("NumPy array of dtype {}", Quoted(&name)), true)),
+        None => unreadable(&format!("dtype {}", Quoted(&name)), true),
     }
 }
 

@@ -1,6 +1,6 @@
 //! NumPy's `.npz`: a zip archive with one `.npy` array for each key.
 
-use super::type_code;
+use super::descr::type_code;
 use crate::catalog::Contents;
 use crate::dtype::DType;
 use crate::error::{Quoted, Result, bail};

@@ -33,9 +33,10 @@ pub(super) fn run<'a>(bytes: &'a [u8], pickle: Pickle<'a>) -> Result<Option<Pick
     let (stack, marks, memo) = (Vec::new(), Vec::new(), Vec::new());
     let mut machine = Machine { rest: bytes, cost: 0, steps: 0, stack, marks, memo, pickle };
     let result = machine.run();
-    let len = bytes.len() - machine.rest.len();
+    let Machine { rest, cost, pickle, .. } = machine;
+    let len = bytes.len() - rest.len();
     match result {
-        Ok(root) => machine.pay().map(|()| Some(Pickle { root, len, ..machine.pickle })),
+        Ok(root) => pickle.spend(cost).map(|()| Some(Pickle { root, len, ..pickle })),
         // This run is not charged, since the caller may try again with more of the file.
         Err(Fault::Short) => Ok(None),
         Err(Fault::Bad(error)) => Err(error.context(format_args!("near byte {len}"))),
@@ -49,19 +50,13 @@ impl<'a> Machine<'a> {
             self.steps += 1;
             self.cost += STEP_BYTES;
             if self.cost as u64 > affordable {
-                self.pay().map_err(Fault::Bad)?;
+                self.pickle.spend(self.cost).map_err(Fault::Bad)?;
             }
             match self.array()? {
                 [op::STOP] => return self.pop(),
                 [code] => self.step(code)?,
             }
         }
-    }
-
-    /// Counts this run's memory against the limits.
-    fn pay(&self) -> Result<()> {
-        self.pickle.charge(self.cost);
-        self.pickle.check_charges()
     }
 
     /// Runs the opcodes that make no value, and leaves the others to [`Self::make`].

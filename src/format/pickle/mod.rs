@@ -147,6 +147,12 @@ impl<'a> Pickle<'a> {
         self.budget.charge(bytes as u64);
     }
 
+    /// [Charges](Self::charge) `bytes`, and fails if that passes a limit.
+    pub fn spend(&self, bytes: usize) -> Result<()> {
+        self.charge(bytes);
+        self.check_charges()
+    }
+
     /// Fails once too much has been [charged](Self::charge).
     pub fn check_charges(&self) -> Result<()> {
         if self.unfolded.get() > self.limit {

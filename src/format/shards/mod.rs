@@ -22,7 +22,8 @@ pub(super) fn read(index: &Index, path: &Path, budget: &Budget) -> Result<(Forma
     let shard_path = |name: &str| path.with_file_name(name);
     let blame = |error: Error| error.context(path.display());
     let names = index.shards();
-    let kind = |name| store::of(path).kind(&shard_path(name)).map_err(|error| error.kind());
+    let store = store::of(path);
+    let kind = |name| store.kind(&shard_path(name)).map_err(|error| error.kind());
     let missing = names.iter().copied().filter(|name| kind(name) == Err(NotFound));
     (names.iter().try_for_each(|name| check_relative(path, name)))
         .and_then(|()| check_present(missing))
@@ -36,8 +37,7 @@ pub(super) fn read(index: &Index, path: &Path, budget: &Budget) -> Result<(Forma
         let file = shard_path(name);
         let input = Input::open(&file)?;
         // Each name would raise the limits, which grow with the length of the files.
-        if let Some(other) =
-            store::of(path).identity(&file).and_then(|identity| files.insert(identity, name))
+        if let Some(other) = store.identity(&file).and_then(|identity| files.insert(identity, name))
         {
             let (other, name) = (Quoted(other), Quoted(name));
             bail!(Format, "{}: the shards {other} and {name} are one file", path.display());

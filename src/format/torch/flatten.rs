@@ -59,7 +59,7 @@ impl<'a> Walk<'_, 'a> {
     /// Returns `value` if it is plain throughout. Otherwise lists its parts in the catalog.
     fn visit(&mut self, value: Value<'a>) -> Result<Option<Plain>> {
         let pickle = self.pickle;
-        self.charge(2 * size_of::<Plain>())?;
+        pickle.spend(2 * size_of::<Plain>())?;
         if !self.plain_only {
             self.hidden.walked(value);
         }
@@ -90,10 +90,10 @@ impl<'a> Walk<'_, 'a> {
         if let Some(items) = pickle.sequence(value) {
             self.pass_extras(value);
             let children = (0..).map(Plain::Int).zip(items.iter().copied());
-            let items = self.visit_children(children, true)?;
-            let mut items = items.map(|items| Vec::from_iter(items.into_iter().map(|(_, v)| v)));
-            items.iter_mut().for_each(Vec::shrink_to_fit);
-            return Ok(items.map(Plain::Seq));
+            let Some(items) = self.visit_children(children, true)? else { return Ok(None) };
+            // Boxed, so that no spare capacity stays.
+            let items: Box<[_]> = items.into_iter().map(|(_, item)| item).collect();
+            return Ok(Some(Plain::Seq(items.into())));
         }
         if let Some(pairs) = pickle.pairs(value) {
             self.pass_extras(value);
@@ -202,7 +202,7 @@ impl<'a> Walk<'_, 'a> {
         if plain.is_empty() { Ok(()) } else { self.list_value(Plain::Map(plain)) }
     }
 
-    /// Leaves `values` at the current key to be searched for data that has no other.
+    /// Notes `values` that the walk does not enter, to be searched for tensor data that has no key.
     fn pass(&mut self, place: Place<'a>, values: impl IntoIterator<Item = Value<'a>>) {
         if !self.plain_only {
             values.into_iter().for_each(|value| self.hidden.passed(&self.key, place, value));
@@ -290,12 +290,7 @@ impl<'a> Walk<'_, 'a> {
 
     /// The key for an item of `bytes` that is about to be listed, unless nothing is to be.
     fn key_to_list(&self, bytes: usize) -> Result<Option<String>> {
-        self.charge(bytes + self.key.len())?;
+        self.pickle.spend(bytes + self.key.len())?;
         Ok((!self.plain_only).then(|| self.key.clone()))
-    }
-
-    fn charge(&self, bytes: usize) -> Result<()> {
-        self.pickle.charge(bytes);
-        self.pickle.check_charges()
     }
 }

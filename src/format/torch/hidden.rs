@@ -26,13 +26,13 @@ pub(super) enum Place<'a> {
 pub(super) struct Hidden<'p, 'a> {
     pickle: &'p Pickle<'a>,
     storages: &'p Storages<'p>,
-    /// By [`Pickle::node`]: it has a key, or was searched and holds no data.
+    /// For each [`Pickle::node`], whether it has a key, or was searched and holds no data.
     accounted: Vec<bool>,
     /// The views that have keys, and skip some bytes between their first and their last.
     keyed_sparse: HashSet<View>,
-    /// The blob and the bytes of each other one. They are sorted and merged before the search.
+    /// The blob and the byte range of each other view with a key. Merged before the search.
     keyed_ranges: Vec<(usize, Range<u64>)>,
-    /// By blob: something that has a key, or is named as unreadable, refers to it.
+    /// For each blob, whether something that has a key, or is listed as unreadable, refers to it.
     is_named: Vec<bool>,
     /// What the catalog lists as skipped already, with all that is in it.
     listed: Vec<Value<'a>>,
@@ -53,7 +53,7 @@ impl<'p, 'a> Hidden<'p, 'a> {
         }
     }
 
-    /// Notes that the walk has come to `value`, and answers for its parts.
+    /// Notes that the walk has come to `value`. The walk lists its parts, so no search enters it.
     pub fn walked(&mut self, value: Value<'a>) {
         if let Some(node) = self.pickle.node(value) {
             self.accounted[node] = true;
@@ -137,8 +137,7 @@ impl<'p, 'a> Hidden<'p, 'a> {
         // with whether the nearest tensor around it only refers to data that has a key.
         let mut pending = vec![(start, None, false)];
         while let Some((value, mut around, mut is_keyed)) = pending.pop() {
-            pickle.charge(size_of::<(Value<'_>, Option<Value<'_>>)>());
-            pickle.check_charges()?;
+            pickle.spend(size_of::<(Value<'_>, Option<Value<'_>>)>())?;
             let Some(node) = pickle.node(value).filter(|&node| !self.accounted[node]) else {
                 continue;
             };

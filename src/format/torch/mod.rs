@@ -10,7 +10,6 @@ pub(super) mod write;
 use std::collections::{BTreeMap, HashMap};
 
 use self::tensor::Storage;
-pub(super) use self::tensor::storage_class;
 use super::pickle::{Pickle, Value};
 use super::zip::{Member, Prefix};
 use super::{Budget, sniff};
@@ -96,16 +95,12 @@ pub(super) fn read_zip(
             },
         }
     }
-    let pickle = parse_whole(&program, stored_len, budget)?;
+    let pickle = Pickle::parse_inflated(&program, stored_len, budget)?
+        .ok_or_else(|| err!(Format, "the pickle is truncated"))?;
     let mut catalog = flatten::catalog(&pickle, storages)?;
     catalog.metadata.append(&mut records);
     catalog.skipped.append(&mut nested);
     Ok(catalog)
-}
-
-fn parse_whole<'a>(program: &'a [u8], stored_len: u64, budget: &'a Budget) -> Result<Pickle<'a>> {
-    Pickle::parse_inflated(program, stored_len, budget)?
-        .ok_or_else(|| err!(Format, "the pickle is truncated"))
 }
 
 fn is_big_endian(record: &[u8]) -> Result<bool> {

@@ -34,8 +34,7 @@ impl<'a> Module<'a> {
         // Past the limit no more names are hashed, and the walk goes on to fail.
         let text = |value| {
             let Value::Str(text) = value else { return None };
-            pickle.charge(text.len());
-            pickle.check_charges().is_ok().then_some(text)
+            pickle.spend(text.len()).is_ok().then_some(text)
         };
         let mut items = Vec::new();
         for group in ["_parameters", "_buffers", "_modules"] {

@@ -30,7 +30,7 @@ const STORAGE_CLASSES: [(&str, Result<DType, u64>); 18] = [
 ];
 
 /// The typed storage class of a dtype. Newer dtypes have none.
-pub(in crate::format) fn storage_class(dtype: DType) -> Option<&'static str> {
+pub(super) fn storage_class(dtype: DType) -> Option<&'static str> {
     STORAGE_CLASSES.iter().find(|(_, element)| *element == Ok(dtype)).map(|&(name, _)| name)
 }
 

@@ -5,7 +5,8 @@
 
 use std::ops::Range;
 
-use super::{RECORDS_MEMBER, storage_class};
+use super::RECORDS_MEMBER;
+use super::tensor::storage_class;
 use crate::catalog::{Contents, Stored};
 use crate::error::Result;
 use crate::format::layout::{
@@ -129,16 +130,11 @@ impl Pickle {
         self.global("torch._utils", rebuild).op(op::MARK);
 
         self.op(op::MARK).string("storage");
-        let len = match class {
-            Some(class) => {
-                self.global("torch", class);
-                shape.iter().product()
-            }
-            None => {
-                self.global("torch.storage", "UntypedStorage");
-                tensor.byte_len()
-            }
+        let (module, name, len) = match class {
+            Some(class) => ("torch", class, shape.iter().product()),
+            None => ("torch.storage", "UntypedStorage", tensor.byte_len()),
         };
+        self.global(module, name);
         self.string(&storage.to_string()).string("cpu").integer(len as i128);
         self.op(op::TUPLE).op(op::BINPERSID);
 

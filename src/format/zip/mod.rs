@@ -11,6 +11,7 @@ use rawzip::{CompressionMethod, RangeReader, ReaderAt, ZipArchive, ZipLocator};
 use super::Budget;
 use super::folder::is_checkpoint_name;
 use crate::catalog::{Blob, Codec, Skipped};
+use crate::dtype::bits_of;
 use crate::error::{Error, Quoted, Result, bail, err};
 use crate::limits;
 use crate::memory::grow_to;
@@ -32,12 +33,15 @@ pub(super) struct Member {
 }
 
 impl Member {
+    /// macOS adds such a member to an archive for each file, under a like name.
+    pub fn is_macos_metadata(&self) -> bool {
+        self.name.starts_with("__MACOSX/")
+    }
+
     /// The record of a file that is no part of its archive's format, if it may hold tensors.
     pub fn as_nested_checkpoint(&self) -> Option<Skipped> {
-        // macOS adds a member under `__MACOSX/` to an archive for each file.
-        let is_checkpoint = !self.name.starts_with("__MACOSX/")
-            && (is_checkpoint_name(&self.name) || self.name.ends_with(".pkl"));
-        is_checkpoint.then(|| Skipped {
+        let is_checkpoint = is_checkpoint_name(&self.name) || self.name.ends_with(".pkl");
+        (is_checkpoint && !self.is_macos_metadata()).then(|| Skipped {
             key: self.name.clone(),
             kind: "checkpoint file inside the archive".into(),
             is_tensor: true,
@@ -120,9 +124,7 @@ fn is_concatenated(input: &Input) -> Result<bool> {
     const TAIL: usize = 56 + 20 + 22;
     let Some(tail_start) = input.len().checked_sub(TAIL as u64) else { return Ok(false) };
     let tail = input.read_up_to(tail_start, TAIL as u64)?;
-    let number = |at: usize, len: usize| {
-        tail[at..at + len].iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte))
-    };
+    let number = |at: usize, len: usize| bits_of(&tail[at..at + len]);
     // Where the directory ends in the file, and where its own archive says that it does.
     let (found, stated) = match (&tail[..4], &tail[76..80]) {
         (b"PK\x06\x06", b"PK\x05\x06") => (tail_start, number(64, 8)),

@@ -14,16 +14,12 @@ use crate::format::layout::ALIGNMENT;
 /// A file in the archive: some bytes, and then perhaps a tensor.
 pub struct Member {
     name: String,
-    pub(in crate::format) head: Vec<u8>,
-    pub(in crate::format) tensor: Option<usize>,
+    pub head: Vec<u8>,
+    pub tensor: Option<usize>,
 }
 
 impl Member {
-    pub(in crate::format) fn new(
-        name: String,
-        head: Vec<u8>,
-        tensor: Option<usize>,
-    ) -> Result<Self> {
+    pub fn new(name: String, head: Vec<u8>, tensor: Option<usize>) -> Result<Self> {
         let is_rooted = name.starts_with('/');
         let is_exact = name.is_ascii() || ZipFilePath::from_str(&name).as_str() == name;
         if name.len() > u16::MAX.into() || name.contains(['\0', '\\']) || is_rooted || !is_exact {
@@ -41,7 +37,7 @@ impl Member {
     }
 }
 
-pub(in crate::format) fn write(
+pub fn write(
     members: &[Member],
     comment: &str,
     feed: &mut Feed<'_>,
