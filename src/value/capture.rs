@@ -12,30 +12,29 @@ use crate::limits;
 
 impl<'de> Deserialize<'de> for Plain {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Capture::run(deserializer, false, &Cell::default())
+        Capture::new(false, &Cell::default()).run(deserializer)
     }
 }
 
+/// The visitor that builds a [`Plain`], and refuses one that is nested too deeply.
 #[derive(Clone, Copy)]
 pub(super) struct Capture<'a> {
     depth: usize,
-    /// It is the [text form](super::text), in which some maps are tags.
+    /// The input is the [text form](super::text), in which some maps are tags.
     has_tags: bool,
+    /// Set on refusing, since the caller cannot tell that from the deserializer's own errors.
     is_too_deep: &'a Cell<bool>,
 }
 
 impl<'a> Capture<'a> {
-    pub fn run<'de, D>(
-        from: D,
-        has_tags: bool,
-        is_too_deep: &'a Cell<bool>,
-    ) -> Result<Plain, D::Error>
-    where
-        D: Deserializer<'de>,
-    {
-        let capture = Self { depth: 0, has_tags, is_too_deep };
-        let plain = from.deserialize_any(capture)?;
-        if plain.depth() > limits::NESTING { capture.refuse() } else { Ok(plain) }
+    pub fn new(has_tags: bool, is_too_deep: &'a Cell<bool>) -> Self {
+        Self { depth: 0, has_tags, is_too_deep }
+    }
+
+    /// Reads a whole value.
+    pub fn run<'de, D: Deserializer<'de>>(self, from: D) -> Result<Plain, D::Error> {
+        let plain = from.deserialize_any(self)?;
+        if plain.depth() > limits::NESTING { self.refuse() } else { Ok(plain) }
     }
 
     fn refuse<E: de::Error>(self) -> Result<Plain, E> {
@@ -57,11 +56,10 @@ impl<'de> DeserializeSeed<'de> for Capture<'_> {
     }
 }
 
-/// Visitor methods that wrap their argument in a variant.
-macro_rules! wrap {
-    ($($method:ident($type:ty) => $variant:path,)+) => {$(
+macro_rules! scalars {
+    ($($method:ident($type:ty))+) => {$(
         fn $method<E>(self, value: $type) -> Result<Plain, E> {
-            Ok($variant(value.into()))
+            Ok(value.into())
         }
     )+};
 }
@@ -73,22 +71,17 @@ impl<'de> Visitor<'de> for Capture<'_> {
         f.write_str("any value")
     }
 
-    wrap! {
-        visit_bool(bool) => Plain::Bool,
-        visit_i64(i64) => Plain::Int,
-        visit_u64(u64) => Plain::Int,
-        visit_i128(i128) => Plain::Int,
-        visit_f32(f32) => Plain::F32,
-        visit_f64(f64) => Plain::F64,
-        visit_str(&str) => Plain::Str,
+    scalars! {
+        visit_bool(bool) visit_f32(f32) visit_f64(f64)
+        visit_i64(i64) visit_i128(i128) visit_u64(u64) visit_u128(u128)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Plain, E> {
+        Ok(Plain::Str(text.into()))
     }
 
     fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Plain, E> {
         Plain::from_bytes(bytes).map_err(E::custom)
-    }
-
-    fn visit_u128<E>(self, value: u128) -> Result<Plain, E> {
-        Ok(value.into())
     }
 
     fn visit_unit<E>(self) -> Result<Plain, E> {
@@ -100,10 +93,7 @@ impl<'de> Visitor<'de> for Capture<'_> {
     }
 
     fn visit_some<D: Deserializer<'de>>(self, inner: D) -> Result<Plain, D::Error> {
-        match self.deserialize(inner)? {
-            inner @ (Plain::Null | Plain::Some(_)) => Ok(Plain::Some(inner.into())),
-            inner => Ok(inner),
-        }
+        self.deserialize(inner).map(Plain::some)
     }
 
     fn visit_newtype_struct<D: Deserializer<'de>>(self, inner: D) -> Result<Plain, D::Error> {
@@ -118,17 +108,16 @@ impl<'de> Visitor<'de> for Capture<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Plain, A::Error> {
         let mut entries = Vec::new();
-        while let Some(entry) = map.next_entry_seed(self, self)? {
-            match entry {
-                (Plain::Str(tag), value)
-                    if self.has_tags && entries.is_empty() && tag.starts_with('$') =>
-                {
-                    let bad =
-                        || de::Error::custom(format_args!("cannot read the tag {}", Quoted(&tag)));
-                    return untag(&tag, value).ok_or_else(bad);
-                }
-                entry => entries.push(entry),
+        while let Some((key, value)) = map.next_entry_seed(self, self)? {
+            if let Plain::Str(tag) = &key
+                && self.has_tags
+                && entries.is_empty()
+                && tag.starts_with('$')
+            {
+                let bad = || de::Error::custom(format_args!("cannot read the tag {}", Quoted(tag)));
+                return untag(tag, value).ok_or_else(bad);
             }
+            entries.push((key, value));
         }
         entries.shrink_to_fit();
         Ok(Plain::Map(entries))

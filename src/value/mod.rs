@@ -60,7 +60,12 @@ pub enum Plain {
 }
 
 impl Plain {
-    /// They may be a whole tensor's, so running out of memory is an error.
+    /// What `Some(inner)` is held as: `inner` alone, unless that would read as `None`.
+    fn some(inner: Self) -> Self {
+        if matches!(inner, Self::Null | Self::Some(_)) { Self::Some(inner.into()) } else { inner }
+    }
+
+    /// Copies `bytes`. They may be a whole tensor's, so running out of memory is an error.
     fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let mut copy = memory::zeroed_vec(bytes.len())?;
         copy.copy_from_slice(bytes);

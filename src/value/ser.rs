@@ -60,9 +60,9 @@ fn in_variant(variant: Option<&str>, content: Plain) -> Plain {
 }
 
 macro_rules! scalars {
-    ($($method:ident($type:ty) => $make:path,)*) => {$(
+    ($($method:ident($type:ty))*) => {$(
         fn $method(self, value: $type) -> Result {
-            Ok($make(value.into()))
+            Ok(value.into())
         }
     )*};
 }
@@ -88,28 +88,22 @@ impl Serializer for Capture {
     type SerializeStructVariant = Entries;
 
     scalars! {
-        serialize_bool(bool) => Plain::Bool,
-        serialize_i8(i8) => Plain::Int,
-        serialize_i16(i16) => Plain::Int,
-        serialize_i32(i32) => Plain::Int,
-        serialize_i64(i64) => Plain::Int,
-        serialize_i128(i128) => Plain::Int,
-        serialize_u8(u8) => Plain::Int,
-        serialize_u16(u16) => Plain::Int,
-        serialize_u32(u32) => Plain::Int,
-        serialize_u64(u64) => Plain::Int,
-        serialize_f32(f32) => Plain::F32,
-        serialize_f64(f64) => Plain::F64,
-        serialize_char(char) => Plain::Str,
-        serialize_str(&str) => Plain::Str,
+        serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64)
+        serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64)
+        serialize_i128(i128) serialize_u128(u128)
+        serialize_f32(f32) serialize_f64(f64) serialize_bool(bool)
+    }
+
+    fn serialize_char(self, value: char) -> Result {
+        Ok(Plain::Str(value.into()))
+    }
+
+    fn serialize_str(self, value: &str) -> Result {
+        Ok(Plain::Str(value.into()))
     }
 
     fn serialize_bytes(self, bytes: &[u8]) -> Result<Plain> {
         Plain::from_bytes(bytes).map_err(SerdeError)
-    }
-
-    fn serialize_u128(self, value: u128) -> Result {
-        Ok(value.into())
     }
 
     fn serialize_none(self) -> Result {
@@ -117,10 +111,7 @@ impl Serializer for Capture {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result {
-        Ok(match self.child(value)? {
-            inner @ (Plain::Null | Plain::Some(_)) => Plain::Some(Box::new(inner)),
-            inner => inner,
-        })
+        self.child(value).map(Plain::some)
     }
 
     fn serialize_unit(self) -> Result {

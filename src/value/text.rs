@@ -34,13 +34,11 @@ impl Plain {
         // A `$map` takes two of JSON's levels for one of ours, so `Capture` does the counting.
         json.disable_recursion_limit();
         let is_too_deep = Cell::default();
-        let parsed = Capture::run(&mut json, true, &is_too_deep);
-        parsed.and_then(|plain| json.end().map(|()| plain)).map_err(|error| {
-            match is_too_deep.get() {
-                true => too_deep(),
-                false => err!(Format, "a stored value is damaged: {error}"),
-            }
-        })
+        let parsed = Capture::new(true, &is_too_deep).run(&mut json);
+        match parsed.and_then(|plain| json.end().map(|()| plain)) {
+            Err(_) if is_too_deep.get() => Err(too_deep()),
+            parsed => parsed.map_err(|error| err!(Format, "a stored value is damaged: {error}")),
+        }
     }
 }
 
