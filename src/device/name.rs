@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::{ToSpec, parse};
+use super::ToSpec;
 use crate::error::{Error, Quoted, Result, bail};
 
 /// The name of a place where tensors live.
@@ -194,14 +194,6 @@ impl AsRef<str> for DeviceType {
 impl fmt::Display for DeviceType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
-    }
-}
-
-impl FromStr for DeviceType {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        parse::device_type(text)
     }
 }
 

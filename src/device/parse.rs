@@ -1,5 +1,7 @@
 //! The grammar of device specs.
 
+use std::str::FromStr;
+
 use super::{Device, DeviceType, Spec};
 use crate::error::{Error, Quoted, Result, err};
 
@@ -12,8 +14,12 @@ pub(super) fn spec(text: &str) -> Result<Spec> {
     read(&text.trim().to_ascii_lowercase()).unwrap_or_else(|| Err(refusal(text)))
 }
 
-pub(super) fn device_type(text: &str) -> Result<DeviceType> {
-    lookup(&text.trim().to_ascii_lowercase()).ok_or_else(|| refusal(text))
+impl FromStr for DeviceType {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        lookup(&text.trim().to_ascii_lowercase()).ok_or_else(|| refusal(text))
+    }
 }
 
 /// Chainer's rule for a bare integer.
@@ -49,12 +55,9 @@ fn lookup(text: &str) -> Option<DeviceType> {
 }
 
 fn refusal(text: &str) -> Error {
-    let hint = suggestion(text).map(|near| format!("; did you mean `{near}`?"));
-    let hint = match hint.as_deref() {
-        _ if text.contains(',') => {
-            "; a `Device` is one device, and `DeviceManager::new` reads a list."
-        }
-        hint => hint.unwrap_or("."),
+    let hint = match text.contains(',') {
+        true => "; a `Device` is one device, and `DeviceManager::new` reads a list.".into(),
+        false => suggestion(text).map_or(".".into(), |near| format!("; did you mean `{near}`?")),
     };
     err!(InvalidDevice, "{} is not a device{hint} The forms are {FORMS}", Quoted(text))
 }

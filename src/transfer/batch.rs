@@ -10,7 +10,7 @@ use super::mover::{Destination, relocate};
 use crate::device::{Device, OptionalDeviceSpec};
 use crate::dtype::byte_len;
 use crate::engine::Observer;
-use crate::error::{Error, Quoted, Result, bail, err};
+use crate::error::{Quoted, Result, bail};
 use crate::memory::{get_optional_device, zeroed_vec};
 use crate::path::KeyPath;
 use crate::tensor::{AnyTensor, Element, Tensor};
@@ -79,7 +79,7 @@ pub trait Example {
 pub struct Stacking {
     device: Option<Device>,
     path: KeyPath,
-    /// Where each part that was made from tensors came from.
+    /// For each part whose examples are tensors, the device that they are on.
     homes: HashMap<KeyPath, Device>,
 }
 
@@ -222,14 +222,12 @@ where
     &'a M: IntoIterator<Item = (&'a K, &'a E)>,
 {
     let mut columns = BTreeMap::<&K, Vec<&E>>::new();
-    let lacks = |n: usize, key: &K| -> Error {
-        err!(Mismatch, "example {n} lacks the key {}, which another has", Quoted(&key.to_string()))
-    };
     for (n, &example) in all.iter().enumerate() {
         example.into_iter().for_each(|(key, part)| columns.entry(key).or_default().push(part));
         if let Some((key, column)) = columns.iter().find(|(_, column)| column.len() <= n) {
             let is_new = example.into_iter().any(|(own, _)| own == *key) && column.len() == 1;
-            return Err(lacks(if is_new { 0 } else { n }, key));
+            let (n, key) = (if is_new { 0 } else { n }, key.to_string());
+            bail!(Mismatch, "example {n} lacks the key {}, which another has", Quoted(&key));
         }
     }
     columns

@@ -24,7 +24,8 @@ use crate::memory::get_device;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceManager {
     kind: DeviceType,
-    boards: Vec<VisibleGpu>,
+    /// As entries of `CUDA_VISIBLE_DEVICES`: numbers, or `GPU-` and `MIG-` identifiers.
+    boards: Vec<String>,
 }
 
 /// The second half of [`DeviceManager::accelerator`]: Lightning's `devices` argument.
@@ -37,13 +38,6 @@ pub enum DeviceSelection {
     Count(usize),
     /// These boards.
     Ids(Vec<usize>),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum VisibleGpu {
-    Number(usize),
-    /// A `GPU-` or `MIG-` identifier.
-    Uuid(String),
 }
 
 impl DeviceManager {
@@ -64,7 +58,7 @@ impl DeviceManager {
         cuda::find_driver()
             .map_err(|why| err!(DeviceUnavailable, "cuda is not available: {why}"))?;
         let Some(value) = cuda::visible_devices() else { return Ok(manager) };
-        let visible = visible_gpus(&value);
+        let visible = visible_boards(&value);
         if manager.boards.is_empty() && visible.is_empty() {
             bail!(DeviceUnavailable, "{VISIBLE_DEVICES} is {value:?}, which hides every board");
         } else if manager.boards.is_empty() {
@@ -84,7 +78,7 @@ impl DeviceManager {
         };
         let mut boards = Vec::new();
         for id in ids.iter().flat_map(|ids| ids.split(',')).map(str::trim) {
-            match id.parse().map(VisibleGpu::Number) {
+            match id.parse().map(|number: usize| number.to_string()) {
                 Ok(board) if !boards.contains(&board) => boards.push(board),
                 Ok(_) => bail!(InvalidDevice, "{} names board {id} twice", Quoted(name)),
                 Err(_) => {
@@ -98,7 +92,7 @@ impl DeviceManager {
     /// The device of the first board. This starts CUDA, so [`export`](Self::export) comes before it.
     pub fn device(&self) -> Result<Device> {
         match (self.kind, self.boards.first()) {
-            (DeviceType::Cuda, Some(board)) => board.device(),
+            (DeviceType::Cuda, Some(board)) => device_of(board),
             (kind, _) => get_device(Device::at(kind, 0)),
         }
     }
@@ -110,7 +104,7 @@ impl DeviceManager {
             (DeviceType::Cuda, []) => {
                 (0..cuda::device_count().unwrap_or(1)).map(|n| Device::new(self.kind, n)).collect()
             }
-            (DeviceType::Cuda, boards) => boards.iter().map(VisibleGpu::device).collect(),
+            (DeviceType::Cuda, boards) => boards.iter().map(|board| device_of(board)).collect(),
             _ => Ok(vec![first]),
         }
     }
@@ -118,10 +112,7 @@ impl DeviceManager {
     /// The type, and its board numbers: `Auto` where there are none or the boards are known only by
     /// UUID, and a count of 1 for `mps` with ids.
     pub fn accelerator(&self) -> (DeviceType, DeviceSelection) {
-        let numbers = self.boards.iter().map(|board| match board {
-            VisibleGpu::Number(number) => Some(*number),
-            VisibleGpu::Uuid(_) => None,
-        });
+        let numbers = self.boards.iter().map(|board| board.parse().ok());
         let selection = match (self.kind, numbers.collect::<Option<Vec<_>>>()) {
             _ if self.boards.is_empty() => DeviceSelection::Auto,
             (DeviceType::Mps, _) => DeviceSelection::Count(1),
@@ -133,8 +124,7 @@ impl DeviceManager {
 
     /// The value of `CUDA_VISIBLE_DEVICES` that shows just these boards, if any were chosen.
     pub fn visible_devices(&self) -> Option<String> {
-        let entries: Vec<String> = self.boards.iter().map(VisibleGpu::entry).collect();
-        (self.kind == DeviceType::Cuda && !entries.is_empty()).then(|| entries.join(","))
+        (self.kind == DeviceType::Cuda && !self.boards.is_empty()).then(|| self.boards.join(","))
     }
 
     /// Sets [`visible_devices`](Self::visible_devices) for a child process.
@@ -171,47 +161,34 @@ impl FromStr for DeviceManager {
     }
 }
 
-impl VisibleGpu {
-    fn entry(&self) -> String {
-        match self {
-            Self::Number(number) => number.to_string(),
-            Self::Uuid(uuid) => uuid.clone(),
-        }
-    }
-
-    fn device(&self) -> Result<Device> {
-        let value = cuda::visible_devices();
-        let index = match (value.as_deref().map(visible_gpus), self) {
-            (Some(visible), _) => visible.iter().position(|board| board == self),
-            (None, Self::Number(number)) => Some(*number),
-            (None, Self::Uuid(_)) => None,
-        };
-        let (board, value) = (self.entry(), value.unwrap_or_default());
-        let Some(index) = index else {
-            bail!(
-                DeviceUnavailable,
-                "board {board} is hidden: {VISIBLE_DEVICES} is {value:?}, which does not list it; \
-                 call `export` before CUDA starts, or `export_to` for a child process"
-            );
-        };
-        // Past NVIDIA's cards, the same index would be another vendor's.
-        let why = match cuda::device_count() {
-            Ok(count) if index < count => return Device::new(DeviceType::Cuda, index),
-            Ok(count) => format!("the CUDA driver finds only {count}"),
-            Err(why) => why,
-        };
-        bail!(DeviceUnavailable, "board {board} is not available: {why}")
-    }
+fn device_of(board: &str) -> Result<Device> {
+    let value = cuda::visible_devices();
+    let index = match &value {
+        Some(value) => visible_boards(value).iter().position(|visible| visible == board),
+        None => board.parse().ok(),
+    };
+    let value = value.unwrap_or_default();
+    let Some(index) = index else {
+        bail!(
+            DeviceUnavailable,
+            "board {board} is hidden: {VISIBLE_DEVICES} is {value:?}, which does not list it; \
+             call `export` before CUDA starts, or `export_to` for a child process"
+        );
+    };
+    // Past NVIDIA's cards, the same index would be another vendor's.
+    let why = match cuda::device_count() {
+        Ok(count) if index < count => return Device::new(DeviceType::Cuda, index),
+        Ok(count) => format!("the CUDA driver finds only {count}"),
+        Err(why) => why,
+    };
+    bail!(DeviceUnavailable, "board {board} is not available: {why}")
 }
 
 /// As CUDA reads the variable: the first entry that names no board, such as `-1`, ends the list.
-fn visible_gpus(value: &str) -> Vec<VisibleGpu> {
-    let board = |entry: &str| match entry.parse() {
-        Ok(number) => Some(VisibleGpu::Number(number)),
-        Err(_) if entry.starts_with("GPU-") || entry.starts_with("MIG-") => {
-            Some(VisibleGpu::Uuid(entry.into()))
-        }
-        Err(_) => None,
+fn visible_boards(value: &str) -> Vec<String> {
+    let board = |entry: &str| match entry.parse::<usize>() {
+        Ok(number) => Some(number.to_string()),
+        Err(_) => (entry.starts_with("GPU-") || entry.starts_with("MIG-")).then(|| entry.into()),
     };
     value.split(',').map(str::trim).map_while(board).collect()
 }

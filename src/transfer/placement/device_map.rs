@@ -52,7 +52,7 @@ impl Placement {
     }
 
     fn add_entry(&mut self, prefix: String, location: Location, given_by: GivenBy) -> Result<()> {
-        let earlier = self.by_prefix.get(&prefix).map(|&rule| self.rules[rule].location);
+        let earlier = self.rules.get(&prefix).map(|rule| rule.location);
         if let Some(earlier) = earlier.filter(|&at| at != location && given_by != GivenBy::Note) {
             bail!(Format, "the device map puts {} on {earlier} and on {location}", Quoted(&prefix));
         }

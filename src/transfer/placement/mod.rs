@@ -8,6 +8,8 @@ mod units;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
+use indexmap::IndexMap;
+
 use super::mover::{Destination, Repacking, relocate, relocate_and_repack};
 use crate::device::{Device, DeviceSpec};
 use crate::error::{Bytes, Quoted, Result, bail};
@@ -36,8 +38,8 @@ pub use size::ByteSize;
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Placement {
-    rules: Vec<Rule>,
-    by_prefix: HashMap<String, usize>,
+    /// By prefix. A rule that replaces another keeps its place in the order.
+    rules: IndexMap<String, Rule>,
 }
 
 /// Where a [`Placement`] puts something.
@@ -52,7 +54,6 @@ pub enum Location {
 
 #[derive(Clone, Debug)]
 struct Rule {
-    prefix: String,
     location: Location,
     given_by: GivenBy,
 }
@@ -101,22 +102,16 @@ impl Placement {
 
     /// Where a path goes, if a prefix covers it.
     pub fn locate(&self, path: impl AsRef<str>) -> Option<Location> {
-        self.rule_for(path.as_ref()).map(|rule| rule.location)
+        prefixes(path.as_ref()).rev().find_map(|prefix| Some(self.rules.get(prefix)?.location))
     }
 
     /// Each prefix and its location, in the order in which they were given or planned.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, Location)> {
-        self.rules.iter().map(|rule| (rule.prefix.as_str(), rule.location))
+        self.rules.iter().map(|(prefix, rule)| (prefix.as_str(), rule.location))
     }
 
     fn add(&mut self, prefix: String, location: Location, given_by: GivenBy) {
-        let index = *self.by_prefix.entry(prefix.clone()).or_insert(self.rules.len());
-        self.rules
-            .splice(index..self.rules.len().min(index + 1), [Rule { prefix, location, given_by }]);
-    }
-
-    fn rule_for(&self, path: &str) -> Option<&Rule> {
-        prefixes(path).rev().find_map(|prefix| Some(&self.rules[*self.by_prefix.get(prefix)?]))
+        self.rules.insert(prefix, Rule { location, given_by });
     }
 
     pub(crate) fn apply(&self, tree: &mut impl DeviceResident) -> Result<()> {
@@ -132,13 +127,12 @@ impl Placement {
                 if checked.insert(device) {
                     get_device(device)?;
                 }
-                let mut tensors = [&item.tensor].into_iter().chain(item.grad.as_deref());
-                copies |= tensors.any(|tensor| tensor.to_copy(device).is_some());
+                copies |= units::tensors(&item).any(|tensor| tensor.to_copy(device).is_some());
             }
             routes.insert(item.id, destination);
         }
         let route = |leaf: &Leaf<'_>| routes.get(&leaf.id()).copied().unwrap_or(Destination::Stay);
-        if self.rules.iter().any(|rule| matches!(rule.given_by, GivenBy::Planner(_))) {
+        if self.rules.values().any(|rule| matches!(rule.given_by, GivenBy::Planner(_))) {
             // A plan has budgets to keep, even if it finds each tensor in its place.
             relocate_and_repack(tree, route, Repacking::Required)
         } else if copies {
@@ -153,14 +147,13 @@ impl Placement {
         let paths = leaves.iter().flat_map(|item| &item.names);
         let present: HashSet<&str> =
             paths.flat_map(|name| prefixes(&name.path)).chain([""]).collect();
-        for Rule { prefix, given_by, .. } in self
-            .rules
-            .iter()
-            .filter(|r| r.given_by != GivenBy::Note && !present.contains(&*r.prefix))
-        {
+        for (prefix, Rule { given_by, .. }) in &self.rules {
+            if *given_by == GivenBy::Note || present.contains(&**prefix) {
+                continue;
+            }
             // accelerate lists modules without weights too. Those do no harm, and a slip still
             // shows as a leaf that nothing covers, unless the entry was to override another.
-            let overrides = prefixes(prefix).rev().skip(1).any(|p| self.by_prefix.contains_key(p));
+            let overrides = prefixes(prefix).rev().skip(1).any(|p| self.rules.contains_key(p));
             if *given_by == GivenBy::Hand || overrides {
                 let hint = if prefix.contains('*') { "; a prefix is not a pattern" } else { "" };
                 let prefix = Quoted(prefix);
@@ -176,10 +169,8 @@ impl Placement {
 
     fn destination(&self, item: &Item) -> Result<Destination> {
         let leaf = item.as_leaf();
-        let mut covered = item
-            .names
-            .iter()
-            .filter_map(|name| Some((Quoted(&name.path), self.locate(&name.path)?)));
+        let paths = item.names.iter().map(|name| &name.path);
+        let mut covered = paths.filter_map(|path| Some((Quoted(path), self.locate(path)?)));
         let Some((path, location)) = covered.next() else {
             if leaf.is_kept_on_host() {
                 return Ok(Destination::host(&leaf));
@@ -236,24 +227,21 @@ impl fmt::Display for Location {
 impl fmt::Display for Placement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut rows = vec![["prefix".to_owned(), "location".into(), String::new()]];
-        let mut totals: Vec<(Location, u64)> = Vec::new();
-        for Rule { prefix, location, given_by } in &self.rules {
+        let mut totals = IndexMap::<Location, u64>::new();
+        for (prefix, Rule { location, given_by }) in &self.rules {
             let mut size = String::new();
             if let GivenBy::Planner(bytes) = *given_by {
                 (rows[0][2], size) = ("size".into(), Bytes(bytes).to_string());
-                match totals.iter_mut().find(|(known, _)| known == location) {
-                    Some((_, total)) => *total = total.saturating_add(bytes),
-                    None => totals.push((*location, bytes)),
-                }
+                let total = totals.entry(*location).or_default();
+                *total = total.saturating_add(bytes);
             }
             let prefix =
                 if prefix.is_empty() { "(all)".into() } else { prefix.escape_debug().to_string() };
             rows.push([prefix, location.to_string(), size]);
         }
-        let total = |&(at, bytes): &(Location, u64)| {
-            ["(total)".into(), at.to_string(), Bytes(bytes).to_string()]
-        };
-        rows.extend(totals.iter().map(total));
+        for (location, bytes) in totals {
+            rows.push(["(total)".into(), location.to_string(), Bytes(bytes).to_string()]);
+        }
         tree::write_table(f, &rows, 2)
     }
 }

@@ -38,15 +38,13 @@ pub struct Planner {
 /// The budget that each unit goes to, or `None` where it found no room.
 type Assignment = Vec<Option<usize>>;
 
-/// Gets the units' sizes, the budgets, and what is taken of each already.
-trait Assign: Fn(&[u64], &[u64], &[u64]) -> Assignment {}
-
-impl<F: Fn(&[u64], &[u64], &[u64]) -> Assignment> Assign for F {}
+/// Shares the units out, given their sizes, the budgets, and what is taken of each budget.
+type Assign = fn(sizes: &[u64], budgets: &[u64], taken: &[u64]) -> Assignment;
 
 /// How many sizes below the largest are tried as that of a streamed layer.
 const SMALLER_SIZES: usize = 4;
 
-/// The most pieces that stay on the first device for being larger than that.
+/// The most pieces that may stay on the first device because they are larger than a streamed layer.
 const STAYING: usize = 8;
 
 impl Planner {
@@ -100,7 +98,7 @@ impl Planner {
     /// What fits nowhere is an [`OutOfMemory`](crate::ErrorKind::OutOfMemory) error that gives the
     /// shortfall and the largest piece.
     pub fn fit(&self, tree: &(impl DeviceResident + ?Sized)) -> Result<Placement> {
-        self.plan(tree, |sizes, budgets, taken| fill(sizes, &room(budgets, taken)))
+        self.plan(tree, |sizes, budgets, taken| fill(sizes, &remaining(budgets, taken)))
     }
 
     /// Makes the fullest device, as a share of its budget, as empty as it can be with the layers in
@@ -111,7 +109,7 @@ impl Planner {
             let at_share = |share: u128| {
                 let caps: Vec<u64> =
                     budgets.iter().map(|&b| ((u128::from(b) * share) >> 64) as u64).collect();
-                fill(sizes, &room(&caps, taken))
+                fill(sizes, &remaining(&caps, taken))
             };
             let (mut too_low, mut enough) = (0, 1 << 64);
             while too_low + 1 < enough {
@@ -122,14 +120,10 @@ impl Planner {
         })
     }
 
-    fn plan(
-        &self,
-        tree: &(impl DeviceResident + ?Sized),
-        assign: impl Assign,
-    ) -> Result<Placement> {
+    fn plan(&self, tree: &(impl DeviceResident + ?Sized), assign: Assign) -> Result<Placement> {
         let leaves = in_layer_order(Inventory::of_leaves(tree)?);
         let units = units::units(&leaves, &self.unsplit)?;
-        let attempt = |largest| self.assign_keeping_room(&leaves, &units, &assign, largest);
+        let attempt = |largest| self.assign_keeping_room(&leaves, &units, assign, largest);
 
         // An embedding can take less room by staying than the layers of its size would.
         let sizes: BTreeSet<u64> = units.iter().map(|unit| unit.bytes).collect();
@@ -156,7 +150,7 @@ impl Planner {
         &self,
         leaves: &[Item],
         units: &[Unit],
-        assign: impl Assign,
+        assign: Assign,
         largest: u64,
     ) -> Result<Assignment> {
         let budgets: Vec<u64> = self.budgets.iter().map(|&(_, bytes)| bytes).collect();
@@ -169,7 +163,7 @@ impl Planner {
             let mut assignment = assign(&sizes, &budgets, &taken);
             staying.iter().for_each(|&n: &usize| assignment[n] = Some(0));
             if !self.disk && assignment.contains(&None) {
-                return Err(self.shortfall(leaves, units, room(&budgets, &taken)));
+                return Err(self.shortfall(leaves, units, remaining(&budgets, &taken)));
             }
             let on_disk = units.iter().zip(&assignment).filter(|(_, at)| at.is_none());
             let on_disk = on_disk.flat_map(|(unit, _)| &unit.leaves).map(|&index| &leaves[index]);
@@ -289,11 +283,12 @@ impl Planner {
     }
 }
 
-fn room(budgets: &[u64], taken: &[u64]) -> Vec<u64> {
+/// The bytes of each budget that are not yet taken.
+fn remaining(budgets: &[u64], taken: &[u64]) -> Vec<u64> {
     budgets.iter().zip(taken).map(|(budget, &taken)| budget.saturating_sub(taken)).collect()
 }
 
-/// It never goes back to an earlier device, so activations cross each link once.
+/// Fills the devices in turn. It never goes back to one, so activations cross each link once.
 fn fill(sizes: &[u64], room: &[u64]) -> Assignment {
     let (mut room, mut current) = (room.to_vec(), 0);
     let place = |&bytes: &u64| {

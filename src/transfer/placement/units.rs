@@ -2,13 +2,16 @@
 
 use std::collections::HashMap;
 
+use indexmap::IndexMap;
+
 use crate::error::{Quoted, Result, bail};
 use crate::memory::ALIGNMENT;
-use crate::path::{Pattern, prefixes};
+use crate::path::{Pattern, below, prefixes};
+use crate::tensor::AnyTensor;
 use crate::tree::Item;
 
 /// Leaves that stay on one device, because of ties and `unsplit` nodes.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Unit {
     /// Indices into the tree's leaves, ascending.
     pub leaves: Vec<usize>,
@@ -22,17 +25,20 @@ enum Bond<'a> {
     Prefix(&'a str),
 }
 
+/// A leaf's tensor, and its gradient if it has one.
+pub(super) fn tensors(item: &Item) -> impl Iterator<Item = &AnyTensor> {
+    [&item.tensor].into_iter().chain(item.grad.as_deref())
+}
+
 /// What a leaf and its gradient will take on a device.
 pub(super) fn footprint(item: &Item) -> u64 {
     let padded = |len: usize| (len as u64).checked_next_multiple_of(ALIGNMENT as u64);
-    let tensors = [&item.tensor].into_iter().chain(item.grad.as_deref());
-    tensors.map(|tensor| padded(tensor.byte_len()).unwrap_or(u64::MAX)).fold(0, u64::saturating_add)
+    tensors(item).map(|it| padded(it.byte_len()).unwrap_or(u64::MAX)).fold(0, u64::saturating_add)
 }
 
 /// Whether a leaf or its gradient holds memory now.
 pub(super) fn has_data(item: &Item) -> bool {
-    let mut tensors = [&item.tensor].into_iter().chain(item.grad.as_deref());
-    tensors.any(|tensor| !tensor.is_lazy() && !tensor.is_empty())
+    tensors(item).any(|tensor| !tensor.is_lazy() && !tensor.is_empty())
 }
 
 /// Whether no checkpoint holds the leaf. If it has data, it stays where it is while its layer is on
@@ -55,11 +61,8 @@ pub(super) fn units(leaves: &[Item], unsplit: &[String]) -> Result<Vec<Unit>> {
     let mut leader: Vec<usize> = (0..leaves.len()).collect();
     for (index, item) in leaves.iter().enumerate() {
         if !item.tensor.has_shape() {
-            bail!(
-                Unfilled,
-                "{} has no shape to plan with; make it with `lazy`",
-                Quoted(item.path())
-            );
+            let path = Quoted(item.path());
+            bail!(Unfilled, "{path} has no shape to plan with; make it with `lazy`");
         }
         for name in &item.names {
             let mut bonds = Vec::from_iter(name.unsplit.map(Bond::Node));
@@ -80,19 +83,15 @@ pub(super) fn units(leaves: &[Item], unsplit: &[String]) -> Result<Vec<Unit>> {
         bail!(Mismatch, "the `unsplit` pattern {} matches nothing in the tree", Quoted(text));
     }
 
-    let mut units: Vec<Unit> = Vec::new();
-    let mut unit_of = HashMap::new();
-    for (index, item) in
-        leaves.iter().enumerate().filter(|(_, item)| !item.as_leaf().is_kept_on_host())
-    {
-        let at = *unit_of.entry(root(&mut leader, index)).or_insert_with(|| {
-            units.push(Unit { leaves: Vec::new(), bytes: 0 });
-            units.len() - 1
-        });
-        units[at].leaves.push(index);
-        units[at].bytes = units[at].bytes.saturating_add(footprint(item));
+    let mut units = IndexMap::<_, Unit>::new();
+    for (index, item) in leaves.iter().enumerate() {
+        if !item.as_leaf().is_kept_on_host() {
+            let unit = units.entry(root(&mut leader, index)).or_default();
+            unit.leaves.push(index);
+            unit.bytes = unit.bytes.saturating_add(footprint(item));
+        }
     }
-    Ok(units)
+    Ok(units.into_values().collect())
 }
 
 /// Union-find's search, which halves the path as it goes.
@@ -108,11 +107,8 @@ impl Unit {
     /// The deepest path that has all of its leaves below it, else its first leaf's.
     pub fn name<'a>(&self, leaves: &'a [Item]) -> &'a str {
         let first = leaves[self.leaves[0]].path();
-        let covers = |prefix: &&str| {
-            self.leaves
-                .iter()
-                .all(|&index| prefixes(leaves[index].path()).any(|own| own == *prefix))
-        };
+        let paths = || self.leaves.iter().map(|&index| leaves[index].path());
+        let covers = |prefix: &&str| paths().all(|path| below(path, prefix).is_some());
         prefixes(first).rev().find(covers).filter(|name| !name.is_empty()).unwrap_or(first)
     }
 }
