@@ -26,7 +26,7 @@ pub fn check_replaceable(target: &Target) -> io::Result<()> {
     })
 }
 
-/// A rename asks only the folder's permission, and root needs none, so we have to look.
+/// A rename would replace a read-only file without complaint, so the file itself is checked.
 fn is_read_only(path: &Path) -> bool {
     // Replacing a link leaves what it points to as it is.
     path.symlink_metadata().is_ok_and(|found| {
@@ -34,7 +34,7 @@ fn is_read_only(path: &Path) -> bool {
     })
 }
 
-fn is_taken(path: &Path) -> bool {
+pub(super) fn is_taken(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 

@@ -73,7 +73,7 @@ impl Journal {
 
     /// Removes the noted shards that the index does not list, and then the journal at `path`.
     ///
-    /// That finishes a commit that passed its step, and undoes one that did not.
+    /// That finishes a commit that had switched to the new checkpoint, and undoes one that had not.
     pub fn settle(path: &Path) {
         let Ok(text) = fs::read(path) else { return };
         // A journal that is cut off was not acted on.
@@ -83,11 +83,9 @@ impl Journal {
             };
             let listed = listed.unwrap_or_default();
             for (shard, stamp) in shards {
-                if is_shard_of(&shard, &name) && !listed.contains(&shard) {
-                    let shard = path.with_file_name(shard);
-                    if stamp.fits(&shard) {
-                        discard(&shard);
-                    }
+                let file = path.with_file_name(&shard);
+                if is_shard_of(&shard, &name) && !listed.contains(&shard) && stamp.fits(&file) {
+                    discard(&file);
                 }
             }
         }

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use self::draft::Draft;
 pub(super) use self::file::{LocalFile, Stamp};
 use self::output::Output;
-use self::overwrite::Overwrite;
+use self::overwrite::overwrite;
 use self::replace::{failed, sync_folder};
 use super::{Files, Input, Kind, Store, Target};
 use crate::error::Result;
@@ -71,7 +71,8 @@ impl Store for Local {
     fn write(&self, target: &Target, files: Files<'_>) -> Result<()> {
         let Files { least_lens, sharded, write, index, wait_for_turn } = files;
         let mut fill = |n: usize, file: &File| -> Result<()> {
-            // Where no rename follows, a file that was cut off must not look whole.
+            // Reserving space sets a file's length. With no rename to follow, a file whose save
+            // was killed would then look whole.
             let reserve = if target.atomic { least_lens[n] } else { 0 };
             let mut output = Output::new(file, reserve, target.sync)?;
             write(n, &mut output)?;
@@ -81,7 +82,7 @@ impl Store for Local {
         let shards = if sharded { least_lens.len() } else { 0 };
         if !target.atomic {
             wait_for_turn()?;
-            return Overwrite::begin(target, shards)?.write(fill, index);
+            return overwrite(target, shards, fill, index);
         }
         let mut draft = Draft::begin(target)?;
         match shards {

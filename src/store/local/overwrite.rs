@@ -1,7 +1,7 @@
 //! Replacing a checkpoint without a rename, and so without a guarantee.
 
 use std::collections::BTreeSet;
-use std::fs::{File, Metadata, OpenOptions};
+use std::fs::{File, OpenOptions};
 use std::io;
 use std::path::PathBuf;
 
@@ -11,66 +11,53 @@ use super::replace::{
     create, discard, earlier_access, failed, free_shard_names, listed_shards, put, remove,
     sync_folder, unfinished,
 };
-use crate::error::{CheckpointLeft, Error, Result};
+use crate::error::{CheckpointLeft, Result};
 use crate::store::IndexText;
 use crate::store::target::{Target, is_shard_of};
 
-/// Files that are written under their final names. Dropping it unfinished removes them.
-pub struct Overwrite<'a> {
-    target: &'a Target,
-    shards: Vec<String>,
-    access: Option<Metadata>,
-    created: BTreeSet<PathBuf>,
+/// Writes `shards` shards and their index, or one file if that is 0, under their final names.
+/// `fill` writes the file of a given number. After a failure or a panic, none of them is left.
+pub(super) fn overwrite(
+    target: &Target,
+    shards: usize,
+    mut fill: impl FnMut(usize, &File) -> Result<()>,
+    index: IndexText<'_>,
+) -> Result<()> {
+    let (access, mut created) = (earlier_access(target), Unfinished(BTreeSet::new()));
+    if shards > 0 {
+        check_name_lengths(target, shards)?;
+    }
+    if target.may_replace {
+        remove_earlier(target, shards > 0)?;
+    } else {
+        created.0.insert(claim(target, shards > 0)?);
+    }
+    let mut create = |path: PathBuf| {
+        create(&path, OpenOptions::new().create(true).truncate(true), access.as_ref())
+            .inspect(|_| _ = created.0.insert(path))
+    };
+    let mut write_files = || {
+        if shards == 0 {
+            return fill(0, &create(target.file())?);
+        }
+        let names = free_shard_names(target, shards, &BTreeSet::new());
+        for (n, name) in names.iter().enumerate() {
+            fill(n, &create(target.folder.join(name))?)?;
+        }
+        let text = index(&names)?;
+        Ok(put(&create(target.index())?, text, target.sync)?)
+    };
+    write_files().map_err(|error| error.leaving(CheckpointLeft::Neither))?;
+    created.0.clear();
+    if target.sync { sync_folder(&target.folder).map_err(unfinished) } else { Ok(()) }
 }
 
-impl<'a> Overwrite<'a> {
-    /// Makes way for `shards` shards, or for one file if 0.
-    pub fn begin(target: &'a Target, shards: usize) -> Result<Self> {
-        let (access, mut created) = (earlier_access(target), BTreeSet::new());
-        if shards > 0 {
-            check_name_lengths(target, shards)?;
-        }
-        if target.may_replace {
-            remove_earlier(target, shards > 0)?;
-        } else {
-            created.insert(claim(target, shards > 0)?);
-        }
-        let shards = free_shard_names(target, shards, &BTreeSet::new());
-        Ok(Self { target, shards, access, created })
-    }
+/// Files that are removed when this is dropped.
+struct Unfinished(BTreeSet<PathBuf>);
 
-    /// Has `fill` write the single file or each shard, given its number, and adds the index.
-    pub fn write(
-        mut self,
-        mut fill: impl FnMut(usize, &File) -> Result<()>,
-        index: IndexText<'_>,
-    ) -> Result<()> {
-        let lost = |error: Error| error.leaving(CheckpointLeft::Neither);
-        self.write_files(&mut fill, index).map_err(lost)?;
-        self.created.clear();
-        if self.target.sync { sync_folder(&self.target.folder).map_err(unfinished) } else { Ok(()) }
-    }
-
-    fn write_files(
-        &mut self,
-        fill: &mut impl FnMut(usize, &File) -> Result<()>,
-        index: IndexText<'_>,
-    ) -> Result<()> {
-        if self.shards.is_empty() {
-            return fill(0, &self.create(self.target.file())?);
-        }
-        for n in 0..self.shards.len() {
-            fill(n, &self.create(self.target.folder.join(&self.shards[n]))?)?;
-        }
-        let text = index(&self.shards)?;
-        Ok(put(&self.create(self.target.index())?, text, self.target.sync)?)
-    }
-
-    fn create(&mut self, path: PathBuf) -> io::Result<File> {
-        let like = self.access.as_ref();
-        let file = create(&path, OpenOptions::new().create(true).truncate(true), like)?;
-        self.created.insert(path);
-        Ok(file)
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|path| discard(path));
     }
 }
 
@@ -113,11 +100,5 @@ fn claim(target: &Target, sharded: bool) -> io::Result<PathBuf> {
         Ok(_) => give_way_to_rival(target, sharded).map(|()| path),
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(exists(&path)),
         Err(error) => Err(error),
-    }
-}
-
-impl Drop for Overwrite<'_> {
-    fn drop(&mut self) {
-        self.created.iter().for_each(|path| discard(path));
     }
 }

@@ -9,8 +9,8 @@
 //! | shards | shards | renaming the index |
 //! | one file | shards | removing `X`, once the index is in place |
 //!
-//! Until then the new files have hidden names: see [`Draft`](super::Draft). Shards that are not, or no longer, in
-//! the index are known by a [`Journal`](super::journal::Journal).
+//! Until then the new files have hidden names: see [`Draft`](super::Draft). Shards that are not
+//! yet, or no longer, in the index are noted in a [`Journal`](super::journal::Journal).
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata, OpenOptions};
@@ -19,6 +19,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
+use super::earlier::is_taken;
 use crate::error::{CheckpointLeft, Error, ErrorKind, Result};
 use crate::store::{Index, Input, Target};
 
@@ -42,9 +43,7 @@ pub(super) fn free_shard_names(
     count: usize,
     earlier: &BTreeSet<String>,
 ) -> Vec<String> {
-    let taken = |name: &String| {
-        earlier.contains(name) || target.folder.join(name).symlink_metadata().is_ok()
-    };
+    let taken = |name: &String| earlier.contains(name) || is_taken(&target.folder.join(name));
     let mut names = target.shard_names(count, "");
     while names.iter().any(taken) {
         names = target.shard_names(count, &format!("-{:08x}", random() as u32));
@@ -63,32 +62,26 @@ pub(super) fn earlier_access(target: &Target) -> Option<Metadata> {
 }
 
 /// Opens a file to write, with the owner and mode of `like`, or else as the umask has it.
-#[cfg(unix)]
+#[cfg_attr(not(unix), allow(unused_variables))]
 pub(super) fn create(
     path: &Path,
     options: &mut OpenOptions,
     like: Option<&Metadata>,
 ) -> io::Result<File> {
-    use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+    #[cfg(unix)]
+    if let Some(like) = like {
+        use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 
-    let Some(like) = like else { return options.write(true).open(path) };
-    // Behind a link there may be a read-only file, whose mode would stop the next save.
-    let mode = (like.mode() & 0o777) | 0o200;
-    // Private from the start, in case the earlier file was.
-    let file = options.write(true).mode(mode & 0o700).open(path)?;
-    // Only root may give a file away, and some mounts have no owners or modes at all.
-    let _ = fchown(&file, Some(like.uid()), Some(like.gid()))
-        .or_else(|_| fchown(&file, None, Some(like.gid())));
-    let _ = file.set_permissions(fs::Permissions::from_mode(mode));
-    Ok(file)
-}
-
-#[cfg(not(unix))]
-pub(super) fn create(
-    path: &Path,
-    options: &mut OpenOptions,
-    _: Option<&Metadata>,
-) -> io::Result<File> {
+        // Behind a link there may be a read-only file, whose mode would stop the next save.
+        let mode = (like.mode() & 0o777) | 0o200;
+        // Private from the start, in case the earlier file was.
+        let file = options.write(true).mode(mode & 0o700).open(path)?;
+        // Only root may give a file away, and some mounts have no owners or modes at all.
+        let _ = fchown(&file, Some(like.uid()), Some(like.gid()))
+            .or_else(|_| fchown(&file, None, Some(like.gid())));
+        let _ = file.set_permissions(fs::Permissions::from_mode(mode));
+        return Ok(file);
+    }
     options.write(true).open(path)
 }
 
