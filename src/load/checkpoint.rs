@@ -110,14 +110,12 @@ impl Checkpoint {
 
     /// Reads one tensor to the CPU: a key's, or a slice or join of some.
     pub fn read(&self, source: impl Into<Source>) -> Result<AnyTensor> {
-        let (key, recipe) = self.locate(source.into(), None)?;
-        self.read_one(&key, &recipe, recipe.dtype())
+        self.read_one(source.into(), None)
     }
 
     /// Like [`read`](Self::read), cast to `dtype`. Floats cast to floats, and integers to integers.
     pub fn read_as(&self, source: impl Into<Source>, dtype: DType) -> Result<AnyTensor> {
-        let (key, recipe) = self.locate(source.into(), Some(dtype))?;
-        self.read_one(&key, &recipe, dtype)
+        self.read_one(source.into(), Some(dtype))
     }
 
     /// Reads one tensor a part at a time, as vectors of at most `len` elements in C order, cast to
@@ -259,8 +257,9 @@ impl Checkpoint {
         Ok((key, recipe))
     }
 
-    fn read_one(&self, key: &str, recipe: &Recipe, dtype: DType) -> Result<AnyTensor> {
-        let job = Job { key, recipe, dtype, device: Device::CPU };
+    fn read_one(&self, source: Source, dtype: Option<DType>) -> Result<AnyTensor> {
+        let (key, recipe) = &self.locate(source, dtype)?;
+        let job = Job { key, recipe, dtype: dtype.unwrap_or(recipe.dtype()), device: Device::CPU };
         Ok(read::read_all(&self.catalog, &[job], &Observer::default())?.remove(0))
     }
 }

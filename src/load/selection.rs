@@ -32,7 +32,7 @@ pub(super) struct Selection<'a> {
     pub tensors: IndexMap<Cow<'a, str>, Selected, RandomState>,
     pub values: IndexMap<Cow<'a, str>, &'a Plain>,
     pub settings: BTreeMap<String, Plain>,
-    /// Aliases that count only for a leaf that asks for one.
+    /// Metadata entries that may be aliases. Each counts as one only if a leaf has its name.
     unlisted: IndexMap<Cow<'a, str>, Selected>,
     pub ignored: Vec<Cow<'a, str>>,
 }
@@ -78,9 +78,8 @@ impl<'a> Selection<'a> {
             }
         }
         for (stored, setting) in &catalog.settings {
-            selection
-                .settings
-                .extend(load.key_for(stored).map(|key| (key.into_owned(), setting.clone())));
+            let Some(key) = load.key_for(stored) else { continue };
+            selection.settings.insert(key.into_owned(), setting.clone());
         }
         for (stored, tensor) in catalog.possible_aliases() {
             selection.unlisted.extend(load.key_for(stored).map(|key| (key, Selected::new(tensor))));
@@ -111,6 +110,7 @@ impl<'a> Selection<'a> {
         self.tensors.iter().filter(|(_, it)| !it.consumed).map(|(key, it)| (&**key, it.tensor))
     }
 
+    /// The new name of a stored key, unless the options drop it. An ignored one is noted.
     fn admit(&mut self, load: &Load, stored: &'a str) -> Option<Cow<'a, str>> {
         let key = load.renamed(stored)?;
         if load.ignores(&key) {
@@ -169,7 +169,7 @@ impl<'a> Selection<'a> {
         for pattern in load.transpose.unmatched(keys.map(|key| &**key)) {
             mismatch.unfit(pattern, "no key to transpose matches it".into());
         }
-        // A key stays tied to those of its tie that are transposed too.
+        // Each tensor is transposed once, so tied keys that all match stay tied.
         let mut transposed = HashMap::new();
         let matching = self.tensors.iter().chain(&self.unlisted).filter(|(key, it)| {
             self.recipe(it.tensor).shape().len() > 1 && load.transpose.matches(key)
@@ -181,8 +181,9 @@ impl<'a> Selection<'a> {
             self.made.push(recipe);
         }
         for (key, Selected { tensor, .. }) in self.tensors.iter_mut().chain(&mut self.unlisted) {
-            *tensor =
-                *transposed.get(tensor).filter(|_| load.transpose.matches(key)).unwrap_or(tensor);
+            if let Some(&new) = transposed.get(tensor).filter(|_| load.transpose.matches(key)) {
+                *tensor = new;
+            }
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use erased_serde::Deserializer;
 
 use super::Load;
 use super::mismatch::Mismatch;
-use super::selection::Selection;
+use super::selection::{Selected, Selection};
 use crate::catalog::Catalog;
 use crate::catalog::read::read_scalars;
 use crate::error::Result;
@@ -67,12 +67,8 @@ impl<'a> Values<'a> {
     }
 
     fn scalar(&self, key: &str) -> Option<(&'a str, usize)> {
-        let (key, selected) = self.selection.tensors.get_key_value(key)?;
-        self.selection
-            .recipe(selected.tensor)
-            .shape()
-            .is_empty()
-            .then_some((&**key, selected.tensor))
+        let (key, &Selected { tensor, .. }) = self.selection.tensors.get_key_value(key)?;
+        self.selection.recipe(tensor).shape().is_empty().then_some((&**key, tensor))
     }
 
     /// A list that the reader took apart because it holds tensors, such as a history of losses.

@@ -76,13 +76,11 @@ impl StateDict {
     }
 
     fn listed(listing: &Listing<'_>, tensors: Vec<AnyTensor>) -> Self {
+        let owned = |(key, value): (&str, &Plain)| (key.to_owned(), value.clone());
         Self {
             tensors: Table::new(tensors, listing.keys()),
-            values: listing.values.iter().map(|&(k, value)| (k.into(), value.clone())).collect(),
-            settings: listing
-                .settings()
-                .map(|(key, setting)| (key.into(), setting.clone()))
-                .collect(),
+            values: listing.values.iter().copied().map(owned).collect(),
+            settings: listing.settings().map(owned).collect(),
             metadata: listing.catalog.metadata.clone(),
             has_python_values: listing.catalog.has_python_values,
         }

@@ -1,6 +1,6 @@
 //! Keys in order and the tensors that they name. No change takes a pass over all of them.
 
-use std::fmt;
+use std::{fmt, iter};
 
 use foldhash::HashSet;
 use foldhash::fast::RandomState;
@@ -10,10 +10,12 @@ use crate::error::Result;
 use crate::tensor::AnyTensor;
 use crate::tree::{Walker, WalkerMut};
 
+type Keys = IndexMap<String, Link, RandomState>;
+
 #[derive(Clone, Default)]
 pub(super) struct Table {
-    /// The map fills a gap with its last entry, so the keys keep their own order, in a ring.
-    keys: IndexMap<String, Link, RandomState>,
+    /// A removal in constant time disturbs the map's order, so a ring of links holds the true one.
+    keys: Keys,
     /// Where the ring starts.
     first: usize,
     slots: Vec<AnyTensor>,
@@ -52,7 +54,7 @@ impl Table {
 
     /// Gives `key` a tensor of its own, and returns the one that it named.
     pub fn insert(&mut self, key: String, tensor: AnyTensor) -> Option<AnyTensor> {
-        // New values for a key leave it what it was.
+        // A key that was known to be no parameter stays so with its new tensor.
         let was_state = self.keys.get(&key).is_some_and(|link| self.state.contains(&link.slot));
         let slot = self.free.pop().unwrap_or(self.slots.len());
         match self.slots.get_mut(slot) {
@@ -122,24 +124,20 @@ impl Table {
     }
 
     pub fn iter(&self) -> StateDictIter<'_> {
-        StateDictIter { keys: self.order(), slots: &self.slots }
-    }
-
-    fn order(&self) -> Order<'_> {
-        Order::new(&self.keys, self.first)
+        StateDictIter { table: self, next: self.first, left: self.keys.len() }
     }
 
     /// Each key and its tensor, with the position of that tensor's first key if this is not it.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &AnyTensor, Option<usize>)> {
         let mut firsts = vec![None; self.slots.len()];
-        self.order().enumerate().map(move |(n, (key, slot))| {
+        in_order(&self.keys, self.first).enumerate().map(move |(n, (key, slot))| {
             let first = *firsts[slot].get_or_insert(n);
             (key, &self.slots[slot], (first != n).then_some(first))
         })
     }
 
     pub fn walk(&self, walker: &mut Walker<'_>) -> Result<()> {
-        self.order().try_for_each(|(key, slot)| {
+        in_order(&self.keys, self.first).try_for_each(|(key, slot)| {
             walker.state(self.state.contains(&slot), |walker| match self.counts[slot] {
                 1 => walker.field(key, &self.slots[slot]),
                 _ => walker.tied_field(key, &self.slots[slot]),
@@ -148,7 +146,7 @@ impl Table {
     }
 
     pub fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
-        Order::new(&self.keys, self.first).try_for_each(|(key, slot)| match self.counts[slot] {
+        in_order(&self.keys, self.first).try_for_each(|(key, slot)| match self.counts[slot] {
             1 => walker.field(key, &mut self.slots[slot]),
             _ => walker.tied_field(key, &mut self.slots[slot]),
         })
@@ -156,46 +154,31 @@ impl Table {
 }
 
 /// Goes once around the ring, and gives each key with its slot.
-#[derive(Clone)]
-struct Order<'a> {
-    keys: &'a IndexMap<String, Link, RandomState>,
-    next: usize,
-    left: usize,
-}
-
-impl<'a> Order<'a> {
-    fn new(keys: &'a IndexMap<String, Link, RandomState>, first: usize) -> Self {
-        Self { keys, next: first, left: keys.len() }
-    }
-}
-
-impl<'a> Iterator for Order<'a> {
-    type Item = (&'a str, usize);
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.left = self.left.checked_sub(1)?;
-        let (key, link) = self.keys.get_index(self.next)?;
-        self.next = link.after;
-        Some((key, link.slot))
-    }
+fn in_order(keys: &Keys, first: usize) -> impl Iterator<Item = (&str, usize)> {
+    let ring = iter::successors(keys.get_index(first), |(_, link)| keys.get_index(link.after));
+    ring.take(keys.len()).map(|(key, link)| (&**key, link.slot))
 }
 
 /// The iterator of [`StateDict::iter`](super::StateDict::iter).
 #[derive(Clone)]
 pub struct StateDictIter<'a> {
-    keys: Order<'a>,
-    slots: &'a [AnyTensor],
+    table: &'a Table,
+    next: usize,
+    left: usize,
 }
 
 impl<'a> Iterator for StateDictIter<'a> {
     type Item = (&'a str, &'a AnyTensor);
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.keys.next().map(|(key, slot)| (key, &self.slots[slot]))
+        self.left = self.left.checked_sub(1)?;
+        let (key, link) = self.table.keys.get_index(self.next)?;
+        self.next = link.after;
+        Some((key, &self.table.slots[link.slot]))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.keys.left, Some(self.keys.left))
+        (self.left, Some(self.left))
     }
 }
 

@@ -17,13 +17,8 @@ const RENAMES: usize = 4;
 /// Patterns in one fix.
 const PATTERNS: usize = 3;
 
-pub(super) struct Advice {
-    pub notes: Vec<String>,
-    /// Lines of Rust, each with a comment, the likeliest first.
-    pub fixes: Vec<String>,
-}
-
-pub(super) fn suggest(mismatch: &Mismatch) -> Advice {
+/// The end of the error: notes, and then lines of Rust with a comment each, the likeliest first.
+pub(super) fn suggest(mismatch: &Mismatch) -> String {
     // A rename may lead to any path of a tie, and the key that it leads there is then in use.
     let wanted = mismatch.missing.iter().flat_map(|Key { name, shape }| {
         mismatch.paths(name).map(|path| Key { name: path.into(), shape: shape.clone() })
@@ -63,12 +58,18 @@ pub(super) fn suggest(mismatch: &Mismatch) -> Advice {
     if let Some(path) = paths.find(|path| ignored.contains(path)) {
         fixes.push(format!("// stop ignoring {}, which the model needs", Quoted(path)));
     }
-    // With no key in use, to excuse the others is to load nothing and call it a success.
+    // If no key is in use, allowing the rest to be unused or missing would load nothing at all.
     if !used.is_empty() {
         fixes.extend(do_without_spare(&spare, &needed, &used));
         // What is missing may be among the unused keys, in another shard, or a whole layer.
-        if needed.is_empty() && notes.is_empty() {
-            fixes.extend(do_without_missing(&missing));
+        if needed.is_empty()
+            && notes.is_empty()
+            && let Some(patterns) = cover(missing.iter().map(|key| &*key.name), &[])
+        {
+            fixes.push(format!(
+                "{} // to leave them as they are",
+                calls("allow_missing", &patterns)
+            ));
         }
     } else if !needed.is_empty()
         && !missing.is_empty()
@@ -78,7 +79,12 @@ pub(super) fn suggest(mismatch: &Mismatch) -> Advice {
         fixes.push(".rename_with(..) // no key is a path of the model".into());
     }
     fixes.truncate(FIXES - notes.len());
-    Advice { notes, fixes }
+    let mut text: String = notes.iter().flat_map(|note| ["\n  note: ", note]).collect();
+    if !fixes.is_empty() {
+        text.push_str("\n  try, on `Load::new(..)`:");
+        text.extend(fixes.iter().flat_map(|fix| ["\n    ", fix]));
+    }
+    text
 }
 
 fn do_without_spare(spare: &[Key], needed: &[Key], used: &[String]) -> Option<String> {
@@ -88,19 +94,12 @@ fn do_without_spare(spare: &[Key], needed: &[Key], used: &[String]) -> Option<St
     Some(format!("{} // if the model does not need them", calls(method, &patterns)))
 }
 
-fn do_without_missing(missing: &[Key]) -> Option<String> {
-    let patterns = cover(missing.iter().map(|key| &*key.name), &[])?;
-    Some(format!("{} // to leave them as they are", calls("allow_missing", &patterns)))
-}
-
 /// Calls that transpose `keys`, or the first of them, and none of the others that are `used`.
 fn transposes(keys: &[String], used: &[String]) -> String {
     let wanted: HashSet<_> = keys.iter().collect();
-    let mut patterns = templates(keys.iter().map(String::as_str));
-    if touches(
-        &patterns[..patterns.len().min(PATTERNS)],
-        used.iter().filter(|k| !wanted.contains(k)),
-    ) {
+    let mut patterns = distinct(keys.iter().map(String::as_str), template);
+    let others = used.iter().filter(|key| !wanted.contains(key));
+    if touches(&patterns[..patterns.len().min(PATTERNS)], others) {
         patterns = keys.iter().map(Pattern::new).collect();
     }
     let more = if patterns.len() > PATTERNS { " and so on" } else { "" };
@@ -113,9 +112,7 @@ fn cover<'a>(
     keys: impl Iterator<Item = &'a str> + Clone,
     others: &[String],
 ) -> Option<Vec<Pattern>> {
-    let distinct = |pattern: fn(&str) -> String| {
-        Vec::from_iter(keys.clone().map(pattern).map(Pattern::new).collect::<IndexSet<_>>())
-    };
+    let distinct = |pattern: fn(&str) -> String| distinct(keys.clone(), pattern);
     let ending = |key: &str| key.rsplit_once('.').map_or(key.into(), |(_, it)| format!("*.{it}"));
     let top = |key: &str| key.split_once('.').map_or(key.into(), |(it, _)| format!("{it}.*"));
     let exact: Vec<_> = keys.clone().take(PATTERNS + 1).map(Pattern::new).collect();
@@ -125,8 +122,9 @@ fn cover<'a>(
         .find(|it| (1..=PATTERNS).contains(&it.len()) && !touches(it, others.iter()))
 }
 
-fn templates<'a>(keys: impl Iterator<Item = &'a str>) -> Vec<Pattern> {
-    keys.map(template).map(Pattern::new).collect::<IndexSet<_>>().into_iter().collect()
+/// What `pattern` makes of `keys`, without repeats.
+fn distinct<'a>(keys: impl Iterator<Item = &'a str>, pattern: fn(&str) -> String) -> Vec<Pattern> {
+    Vec::from_iter(keys.map(pattern).map(Pattern::new).collect::<IndexSet<_>>())
 }
 
 fn touches<'a>(patterns: &[Pattern], mut keys: impl Iterator<Item = &'a String>) -> bool {

@@ -13,14 +13,15 @@ const FEWEST: usize = 3;
 /// Runs of indices shown for one segment.
 const RUNS: usize = 6;
 
-pub(super) struct Group<'a> {
+/// Text that stands for some number of keys.
+pub(super) struct Line {
     pub text: String,
-    pub reason: &'a str,
     pub keys: usize,
 }
 
-/// Folds keys that share a reason, and sorts them with their indices as numbers.
-pub(super) fn fold<'a>(keys: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<Group<'a>> {
+/// Folds keys that share a reason, and sorts them with their indices as numbers. Each line comes
+/// with its reason.
+pub(super) fn fold<'a>(keys: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<(Line, &'a str)> {
     let segments = |key: &'a str| key.split('.').map(|segment| index(segment).ok_or(segment));
     let mut keys: Vec<_> = keys.collect();
     keys.sort_by(|a, b| segments(a.0).cmp(segments(b.0)));
@@ -32,10 +33,10 @@ pub(super) fn fold<'a>(keys: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<Gr
     let mut groups = Vec::new();
     for ((names, reason), keys) in families {
         if keys.len() < FEWEST {
-            let alone = |key| Group { text: Quoted(key).to_string(), reason, keys: 1 };
+            let alone = |key| (Line { text: Quoted(key).to_string(), keys: 1 }, reason);
             groups.extend(keys.into_iter().map(alone));
         } else {
-            groups.push(Group { text: describe(&names, &keys), reason, keys: keys.len() });
+            groups.push((Line { text: describe(&names, &keys), keys: keys.len() }, reason));
         }
     }
     groups

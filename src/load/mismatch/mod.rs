@@ -10,6 +10,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Write};
 
+use self::groups::Line;
 use crate::catalog::Skipped;
 use crate::dtype::Shape;
 use crate::error::{Error, ErrorKind, Quoted, Result};
@@ -104,7 +105,7 @@ impl Mismatch {
         if self.is_empty() {
             return Ok(());
         }
-        // A leaf whose source is at fault has no key, but once is enough to say so.
+        // A leaf whose source failed is missing too. It is listed only with the reason.
         let explained: HashSet<_> = self.unfit.iter().map(|(key, _)| key).collect();
         self.missing.retain(|key| !explained.contains(&key.name));
 
@@ -135,25 +136,14 @@ impl Mismatch {
                 _ = write!(text, "\n    and {} more", keys(cut));
             }
         }
-        let advice::Advice { notes, fixes } = advice::suggest(&self);
-        text.extend(notes.iter().flat_map(|note| ["\n  note: ", note]));
-        if !fixes.is_empty() {
-            text.push_str("\n  try, on `Load::new(..)`:");
-            text.extend(fixes.iter().flat_map(|fix| ["\n    ", fix]));
-        }
-        Err(Error::new(ErrorKind::Mismatch, text))
+        Err(Error::new(ErrorKind::Mismatch, text + &advice::suggest(&self)))
     }
-}
-
-struct Line {
-    text: String,
-    keys: usize,
 }
 
 /// Lays out keys, each with a reason or `""`. A reason takes a line to itself.
 fn lines<'a>(keys: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<Line> {
     let mut lines: Vec<Line> = Vec::new();
-    for groups::Group { text, reason, keys } in groups::fold(keys) {
+    for (Line { text, keys }, reason) in groups::fold(keys) {
         match lines.last_mut() {
             _ if !reason.is_empty() => lines.push(Line { text: format!("{text}: {reason}"), keys }),
             Some(line) if line.text.len() + ", ".len() + text.len() <= WIDTH => {
