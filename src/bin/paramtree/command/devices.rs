@@ -6,7 +6,8 @@ use paramtree::ndarray::Array1;
 use paramtree::{Device, DeviceInfo, DeviceResident, Error, Result, Tensor};
 use serde::Serialize;
 
-use crate::terminal::table::{Align, Cell, Table};
+use crate::terminal::table::Align::{Left, Right};
+use crate::terminal::table::{Cell, Table};
 use crate::terminal::{self, BAD, BOLD, GOOD, text};
 
 /// Enough to go round the staging buffers more than once.
@@ -95,7 +96,8 @@ fn check(device: Device) -> Result<Check> {
     let device = if device.shares_memory_with(Device::CPU) { "native:1".parse()? } else { device };
     // The first trip pays for the context and the staging buffers.
     round_trip(device, 1)?;
-    let [there, back] = round_trip(device, 2)?.map(|time| text::per_second(CHECK_BYTES, time));
+    let rate = |time: Duration| (CHECK_BYTES as f64 / time.as_secs_f64()) as u64;
+    let [there, back] = round_trip(device, 2)?.map(rate);
     Ok(Check::Verified { bytes_per_second_in: there, bytes_per_second_out: back })
 }
 
@@ -117,17 +119,14 @@ fn round_trip(device: Device, seed: u64) -> Result<[Duration; 2]> {
 
 impl Report {
     fn text(&self) -> String {
-        let table = |columns: [&str; 2], last: &[(&str, Align)]| {
-            let columns =
-                [("name", Align::Left), (columns[0], Align::Right), (columns[1], Align::Right)];
-            Table::new("device", &[&columns, last].concat())
-        };
-        let mut memory = table(["memory", "free"], &[]);
-        let mut checks = table(["copy in", "copy out"], &[("data", Align::Left)]);
+        let (name, data) = (("name", Left), ("data", Left));
+        let mut memory = Table::new("device", &[name, ("memory", Right), ("free", Right)]);
+        let mut checks =
+            Table::new("device", &[name, ("copy in", Right), ("copy out", Right), data]);
         let mut notes =
             Vec::from_iter(self.no_cuda.iter().map(|why| format!("No CUDA GPU: {why}")));
         let size = |bytes: Option<u64>| bytes.map_or("unknown".into(), text::bytes).into();
-        let speed = |&rate: &u64| text::speed(rate, Duration::from_secs(1)).into();
+        let speed = |&rate: &u64| format!("{}/s", text::bytes(rate)).into();
 
         for Entry { device, name, total_bytes, free_bytes, check } in &self.devices {
             let label = || Cell::new(device.to_string(), BOLD);
@@ -135,12 +134,9 @@ impl Report {
             memory.row(label(), vec![name(46), size(*total_bytes), size(*free_bytes)]);
             // A speed means nothing without the name of what was timed.
             match check {
-                Some(Check::Verified {
-                    bytes_per_second_in: there,
-                    bytes_per_second_out: back,
-                }) => {
-                    let verdict = Cell::new("verified", GOOD);
-                    checks.row(label(), vec![name(34), speed(there), speed(back), verdict]);
+                Some(Check::Verified { bytes_per_second_in, bytes_per_second_out }) => {
+                    let (there, back) = (speed(bytes_per_second_in), speed(bytes_per_second_out));
+                    checks.row(label(), vec![name(34), there, back, Cell::new("verified", GOOD)]);
                 }
                 Some(Check::Failed { error }) => {
                     let verdict = Cell::new("FAILED", BAD);

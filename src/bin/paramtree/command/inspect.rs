@@ -44,7 +44,7 @@ pub struct Inspect {
     selection: Selection,
 }
 
-/// By key. An alias has those of the key that it is tied to.
+/// A tie is listed only under its first key.
 type StatsByKey<'a> = HashMap<&'a str, Stats>;
 
 impl Inspect {
@@ -141,9 +141,7 @@ fn measure<'a>(contents: &Contents, outline: &Node<'a>) -> Result<StatsByKey<'a>
     contents.check_limit()?;
     let mut bar = ProgressBar::new("reading", outline.bytes());
     let mut all = HashMap::new();
-    for Stored { key, tensor, .. } in
-        outline.tensors().into_iter().filter(|t| t.alias_of().is_none())
-    {
+    for Stored { key, tensor, .. } in outline.distinct() {
         let stats: &mut Stats = all.entry(key).or_default();
         for chunk in contents.chunks(key, tensor)? {
             let values = chunk?.into_floats();
@@ -267,8 +265,6 @@ struct TensorReport<'a> {
 
 impl<'a> Report<'a> {
     fn new(contents: &'a Contents, outline: &Node<'a>, stats: &'a StatsByKey<'_>) -> Self {
-        let tensors = outline.tensors();
-        let distinct = tensors.iter().filter(|stored| stored.alias_of().is_none());
         let describe = |stored: &Stored<'a>| TensorReport {
             key: stored.key,
             dtype: stored.tensor.dtype(),
@@ -286,9 +282,9 @@ impl<'a> Report<'a> {
                 Format::Npz => "npz",
                 _ => "other",
             },
-            elements: distinct.map(|stored| stored.tensor.len() as u64).sum(),
+            elements: outline.distinct().map(|stored| stored.tensor.len() as u64).sum(),
             bytes: outline.bytes(),
-            tensors: tensors.iter().map(describe).collect(),
+            tensors: outline.tensors().iter().map(describe).collect(),
             values: contents.dict.plain_values().map(|(key, value)| (key, Json(value))).collect(),
             settings: contents.settings.iter().map(|(key, it)| (&**key, Json(it))).collect(),
             metadata: contents.checkpoint.metadata(),

@@ -16,7 +16,7 @@ use self::numbers::Chunk;
 use self::outline::Node;
 use crate::terminal::text;
 
-/// The options that open a checkpoint and narrow it down, the latter in the order of applying.
+/// The options that open a checkpoint and choose its keys. They apply in the order of the fields.
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Choosing keys")]
 pub struct Selection {
@@ -84,7 +84,7 @@ pub struct Contents {
     pub skipped: BTreeMap<String, String>,
     /// Those of `skipped` that are or hold tensor data.
     pub unreadable: BTreeMap<String, String>,
-    /// The stored key of each one that the selection changed.
+    /// The key in the file of each chosen tensor. It is empty if no option renames any.
     origins: HashMap<String, String>,
 }
 

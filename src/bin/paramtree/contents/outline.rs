@@ -32,11 +32,6 @@ impl<'a> Stored<'a> {
     pub fn alias_of(&self) -> Option<&'a str> {
         self.tie.filter(|&first| first != self.key)
     }
-
-    /// What it adds to the checkpoint's size.
-    pub fn bytes(&self) -> u64 {
-        if self.alias_of().is_some() { 0 } else { self.tensor.byte_len() as u64 }
-    }
 }
 
 impl<'a> Node<'a> {
@@ -89,8 +84,13 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// The same without aliases, so that a tie counts once.
+    pub fn distinct(&self) -> impl Iterator<Item = Stored<'a>> {
+        self.tensors().into_iter().filter(|stored| stored.alias_of().is_none())
+    }
+
     pub fn bytes(&self) -> u64 {
-        self.tensors().iter().map(Stored::bytes).sum()
+        self.distinct().map(|stored| stored.tensor.byte_len() as u64).sum()
     }
 }
 

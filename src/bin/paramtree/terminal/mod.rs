@@ -10,7 +10,7 @@ use std::io::{self, IsTerminal, Write};
 use anstyle::{AnsiColor, Style};
 use paramtree::{Error, Result};
 use serde::Serialize;
-use terminal_size::Width;
+use terminal_size::{Height, Width, terminal_size_of};
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -22,15 +22,11 @@ pub const BAD: Style = AnsiColor::Red.on_default().bold();
 
 /// The columns that a report may take: the terminal's, or 80 in a pipe.
 pub fn width() -> usize {
-    width_of(terminal_size::terminal_size_of(io::stdout()).map(|size| size.0))
+    columns(terminal_size_of(io::stdout()))
 }
 
-fn width_of_stderr() -> usize {
-    width_of(terminal_size::terminal_size_of(io::stderr()).map(|size| size.0))
-}
-
-fn width_of(found: Option<Width>) -> usize {
-    found.map_or(80, |Width(columns)| columns.into())
+fn columns(size: Option<(Width, Height)>) -> usize {
+    size.map_or(80, |(Width(columns), _)| columns.into())
 }
 
 /// Writes to standard output, without colour where that is unwanted. A reader that has seen
@@ -60,7 +56,8 @@ pub fn warn(message: &str) {
 
 fn complain(style: Style, label: &str, message: &str) {
     // A log or a script is better served by unbroken lines.
-    let width = if io::stderr().is_terminal() { width_of_stderr() } else { usize::MAX };
+    let stderr = io::stderr();
+    let width = if stderr.is_terminal() { columns(terminal_size_of(stderr)) } else { usize::MAX };
     let message = format!("{label} {message}");
     let lines = message.lines().map(|line| text::wrap(&text::escape(line), width, 2));
     let message: String = lines.collect();

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use anstyle::Style;
+use unicode_width::UnicodeWidthStr;
 
 use super::{DIM, PLAIN, text};
 
@@ -76,7 +77,7 @@ impl Table {
     fn column_widths(&self) -> Vec<usize> {
         let widest = |column: usize| {
             let cells = self.rows.iter().filter_map(|row| row.cells.get(column));
-            cells.map(|cell| text::width(&cell.0)).max().unwrap_or(0)
+            cells.map(|cell| cell.0.width()).max().unwrap_or(0)
         };
         (0..self.aligns.len()).map(widest).collect()
     }
@@ -86,8 +87,7 @@ impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (page, widths) = (super::width(), self.column_widths());
         let room = page.saturating_sub(widths.iter().map(|width| width + GAP).sum());
-        let labels =
-            self.rows.iter().map(|r| text::width(&r.guide.first) + text::width(&r.label.0));
+        let labels = self.rows.iter().map(|row| row.guide.first.width() + row.label.0.width());
         let label_width = labels.max().unwrap_or(0).min(room.max(LEAST_LABEL));
 
         for Row { guide, label, cells, remark } in &self.rows {
@@ -111,7 +111,7 @@ impl fmt::Display for Table {
                 .map(|((cell, &width), &align)| (cell, width, align))
                 .chain(remark.iter().map(|remark| (remark, 0, Align::Left)));
             for (Cell(cell, style), width, align) in placed {
-                let at = start + if align == Align::Right { width - text::width(cell) } else { 0 };
+                let at = start + if align == Align::Right { width - cell.width() } else { 0 };
                 start += width + GAP;
                 if !cell.is_empty() && line.column >= at {
                     line.restart(guide)?;
@@ -136,7 +136,7 @@ impl Line<'_, '_> {
             return Ok(());
         }
         let padding = at.saturating_sub(self.column);
-        self.column += padding + text::width(text);
+        self.column += padding + text.width();
         write!(self.f, "{}{style}{text}{style:#}", " ".repeat(padding))
     }
 

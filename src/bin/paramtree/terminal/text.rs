@@ -1,9 +1,7 @@
 //! Keys, numbers and bars as text.
 
-use std::time::Duration;
-
 use paramtree::ByteSize;
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthChar;
 
 /// Whether a terminal shows `c` and does nothing else. Controls and bidirectional marks fail.
 fn is_inert(c: char) -> bool {
@@ -35,10 +33,6 @@ pub fn escape_json(json: &str) -> String {
 /// A key or a part of one, which may be empty or absurdly long.
 pub fn key(key: &str) -> String {
     if key.is_empty() { "\"\"".into() } else { cut(&escape(key), 200) }
-}
-
-pub fn width(text: &str) -> usize {
-    text.width()
 }
 
 /// Splits `text` after as many characters as fit in `columns`, but at least one.
@@ -76,14 +70,6 @@ pub fn wrap(line: &str, columns: usize, indent: usize) -> String {
 
 pub fn bytes(bytes: u64) -> String {
     ByteSize::from(bytes).to_string()
-}
-
-pub fn speed(done: u64, time: Duration) -> String {
-    format!("{}/s", bytes(per_second(done, time)))
-}
-
-pub fn per_second(done: u64, time: Duration) -> u64 {
-    (done as f64 / time.as_secs_f64()) as u64
 }
 
 /// `1 tensor`, `160 tensors`, `124.4 M elements`.

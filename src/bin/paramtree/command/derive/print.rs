@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use paramtree::DType;
-
 use super::structs::{Struct, Structs};
 use super::types::{Field, Record, Type};
 
@@ -21,7 +19,7 @@ pub fn module(
     let mut ties = ties.iter();
     let mut items: Vec<_> = (all.iter())
         .map(|(record, named)| {
-            // The root comes first, and takes them all.
+            // The root comes first and drains `ties`, so only it gets these attributes.
             let ties =
                 ties.by_ref().map(|(alias, key)| format!("#[resident(tie({alias:?}, {key:?}))]\n"));
             let ties: String = ties.collect();
@@ -140,7 +138,10 @@ fn spelling(ty: &Type, structs: &Structs<'_>, imports: &mut Imports) -> String {
             let fixed = tensor.rank.filter(|&rank| rank <= 6);
             let dimension = fixed.map_or("IxDyn".into(), |rank| format!("Ix{rank}"));
             imports.add("paramtree::ndarray", &dimension);
-            format!("{}, {dimension}", element(tensor.dtype, imports))
+            if tensor.dtype.is_none() {
+                imports.add("paramtree", "Element");
+            }
+            format!("{}, {dimension}", tensor.dtype.map_or("T".into(), |it| it.to_string()))
         }
         Type::Vec(item) => inner(item),
         Type::Numbered(item) => format!("usize, {}", inner(item)),
@@ -149,13 +150,6 @@ fn spelling(ty: &Type, structs: &Structs<'_>, imports: &mut Imports) -> String {
         Type::Value(_) | Type::LooseValues(_) | Type::Struct(_) => return head.into(),
     };
     format!("{head}<{arguments}>")
-}
-
-fn element(dtype: Option<DType>, imports: &mut Imports) -> String {
-    if dtype.is_none() {
-        imports.add("paramtree", "Element");
-    }
-    dtype.map_or("T".into(), |dtype| dtype.to_string())
 }
 
 /// The names that are used from each module.

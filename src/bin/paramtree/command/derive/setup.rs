@@ -50,6 +50,53 @@ impl Step {
         self.path.insert(0, access.into());
         self
     }
+
+    /// The columns that it adds to a chain. An assignment has 30 more to spare on its line.
+    fn width(&self) -> usize {
+        let tail = match &self.action {
+            Action::Assign(value) => value.len().saturating_sub(24),
+            Action::Call { method, .. } => 1 + method.len(),
+            Action::Each { is_map, .. } => usize::from(*is_map) * ".values_mut()".len(),
+            Action::Number(_) => ".entry(index).or_default()".len(),
+        };
+        self.path.concat().len() + tail
+    }
+
+    fn write(&self, base: &str, scope: &Scope) -> Vec<String> {
+        let place = format!("{base}{}", self.path.concat());
+        // With no path, the place is a variable that holds a `&mut`.
+        let is_reference = self.path.is_empty();
+        let block = |head: String, body: Vec<String>| {
+            let body = body.into_iter().map(|line| format!("    {line}"));
+            [format!("{head} {{")].into_iter().chain(body).chain(["}".into()]).collect()
+        };
+        match &self.action {
+            Action::Assign(value) => {
+                vec![format!("{}{place} = {value};", if is_reference { "*" } else { "" })]
+            }
+            Action::Call { method, steps, .. } if steps.is_empty() => {
+                vec![format!("{place}.{method};")]
+            }
+            Action::Call { method, variable, steps } => {
+                let (variable, scope) = declare(variable, scope);
+                let binding = format!("let {variable} = {place}.{method};");
+                [vec![binding], write(&variable, steps, &scope)].concat()
+            }
+            Action::Each { is_map, variable, steps } => {
+                let (variable, scope) = declare(variable, scope);
+                let items = match (is_map, is_reference) {
+                    (true, _) => format!("{place}.values_mut()"),
+                    (false, true) => format!("{place}.iter_mut()"),
+                    (false, false) => format!("&mut {place}"),
+                };
+                block(format!("for {variable} in {items}"), write(&variable, steps, &scope))
+            }
+            Action::Number(indices) => {
+                let entry = format!("{place}.entry(index).or_default();");
+                block(format!("for index in {indices:?}"), vec![entry])
+            }
+        }
+    }
 }
 
 /// The statements that complete a default `model`, not yet indented.
@@ -57,22 +104,19 @@ pub fn constructor(structs: &Structs<'_>, root: &Record, outline: &Node<'_>) -> 
     let mut scope = Scope::default();
     let model = scope.claim("model", "_");
     scope.claim("index", "_");
-    write(&model, &Planner { structs }.record(root, outline), &scope)
+    write(&model, &structs.record_steps(root, outline), &scope)
 }
 
-struct Planner<'a> {
-    structs: &'a Structs<'a>,
-}
-
-impl Planner<'_> {
-    fn record(&self, record: &Record, node: &Node<'_>) -> Vec<Step> {
-        let names = &self.structs.get(record).fields;
+impl Structs<'_> {
+    /// What completes a default `record`, so that it has a place for each key of `node`.
+    fn record_steps(&self, record: &Record, node: &Node<'_>) -> Vec<Step> {
+        let names = &self.get(record).fields;
         let mut all = Vec::new();
         for (place, field, part) in record.present(node) {
             let name = &names[place];
             let mut steps = self.steps(&field.ty, part, name);
             if field.is_optional && steps.is_empty() {
-                let value = format!("Some({}::default())", print::head(&field.ty, self.structs));
+                let value = format!("Some({}::default())", print::head(&field.ty, self));
                 steps = vec![Step::here(Action::Assign(value))];
             } else if field.is_optional {
                 steps = vec![Step::call("get_or_insert_default()".into(), name, steps)];
@@ -84,9 +128,9 @@ impl Planner<'_> {
 
     fn steps(&self, ty: &Type, node: &Node<'_>, name: &str) -> Vec<Step> {
         match (ty, node) {
-            (Type::Struct(record), _) => self.record(record, node),
-            (Type::Vec(item), _) => self.list(item, node, name, false),
-            (Type::Numbered(item), _) => self.list(item, node, name, true),
+            (Type::Struct(record), _) => self.record_steps(record, node),
+            (Type::Vec(item), _) => self.list_steps(item, node, name, false),
+            (Type::Numbered(item), _) => self.list_steps(item, node, name, true),
             (Type::Keyed(_), Node::Tensor(stored)) => {
                 let entry = format!("entry({:?}).or_default()", stored.key);
                 vec![Step::call(entry, "tensor", Vec::new())]
@@ -100,7 +144,7 @@ impl Planner<'_> {
     }
 
     /// The steps that all items start with or end with become loops, and so do equal neighbours.
-    fn list(&self, item: &Type, node: &Node<'_>, name: &str, is_map: bool) -> Vec<Step> {
+    fn list_steps(&self, item: &Type, node: &Node<'_>, name: &str, is_map: bool) -> Vec<Step> {
         let variable = names::singular(name);
         let items: Vec<_> =
             node.children().iter().map(|(_, child)| self.steps(item, child, &variable)).collect();
@@ -116,8 +160,7 @@ impl Planner<'_> {
             (!steps.is_empty()).then(|| Step::here(Action::Each { is_map, variable, steps }))
         };
 
-        let resize =
-            format!("resize_with({}, {}::default)", items.len(), print::head(item, self.structs));
+        let resize = format!("resize_with({}, {}::default)", items.len(), print::head(item, self));
         let mut all = vec![match is_map {
             true => Step::here(Action::Number(start..start + items.len())),
             false => Step::call(resize, name, Vec::new()),
@@ -174,53 +217,4 @@ fn write(base: &str, steps: &[Step], scope: &Scope) -> Vec<String> {
 fn declare(name: &str, scope: &Scope) -> (String, Scope) {
     let mut scope = scope.clone();
     (scope.claim(&names::variable(name), "_"), scope)
-}
-
-impl Step {
-    /// The columns that it adds to a chain. An assignment has 30 more to spare on its line.
-    fn width(&self) -> usize {
-        let tail = match &self.action {
-            Action::Assign(value) => value.len().saturating_sub(24),
-            Action::Call { method, .. } => 1 + method.len(),
-            Action::Each { is_map, .. } => usize::from(*is_map) * ".values_mut()".len(),
-            Action::Number(_) => ".entry(index).or_default()".len(),
-        };
-        self.path.concat().len() + tail
-    }
-
-    fn write(&self, base: &str, scope: &Scope) -> Vec<String> {
-        let place = format!("{base}{}", self.path.concat());
-        // With no path, the place is a variable that holds a `&mut`.
-        let is_reference = self.path.is_empty();
-        let block = |head: String, body: Vec<String>| {
-            let body = body.into_iter().map(|line| format!("    {line}"));
-            [format!("{head} {{")].into_iter().chain(body).chain(["}".into()]).collect()
-        };
-        match &self.action {
-            Action::Assign(value) => {
-                vec![format!("{}{place} = {value};", if is_reference { "*" } else { "" })]
-            }
-            Action::Call { method, steps, .. } if steps.is_empty() => {
-                vec![format!("{place}.{method};")]
-            }
-            Action::Call { method, variable, steps } => {
-                let (variable, scope) = declare(variable, scope);
-                let binding = format!("let {variable} = {place}.{method};");
-                [vec![binding], write(&variable, steps, &scope)].concat()
-            }
-            Action::Each { is_map, variable, steps } => {
-                let (variable, scope) = declare(variable, scope);
-                let items = match (is_map, is_reference) {
-                    (true, _) => format!("{place}.values_mut()"),
-                    (false, true) => format!("{place}.iter_mut()"),
-                    (false, false) => format!("&mut {place}"),
-                };
-                block(format!("for {variable} in {items}"), write(&variable, steps, &scope))
-            }
-            Action::Number(indices) => {
-                let entry = format!("{place}.entry(index).or_default();");
-                block(format!("for index in {indices:?}"), vec![entry])
-            }
-        }
-    }
 }

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use paramtree::layers::is_embedding;
 use paramtree::{DType, Plain, Role};
 
 use crate::contents::outline::{self, Node};
-use paramtree::layers::is_embedding;
 
 /// Numbered parts that do not start at 0 become a map if they are this many, and else fields.
 const LEAST_MAP: usize = 4;
