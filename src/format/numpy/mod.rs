@@ -117,7 +117,8 @@ fn read_array(input: &Input, blob: &Blob, budget: &Budget) -> Result<Array> {
             if end > blob.len {
                 bail!(Format, "the array is truncated: it has {} bytes and needs {end}", blob.len);
             }
-            let strides = fortran_order.then(|| fortran_strides(&shape).into());
+            // An empty view that has strides loses its offset, which marks the array's end.
+            let strides = (fortran_order && end > len).then(|| fortran_strides(&shape).into());
             let view = View { strides, big_endian, ..View::dense(0, len, dtype, shape) };
             Ok(Array::Tensor(view.simplified()))
         }
@@ -146,4 +147,11 @@ fn read_array(input: &Input, blob: &Blob, budget: &Budget) -> Result<Array> {
 /// The shape has passed `byte_len`, so no product overflows.
 fn fortran_strides(shape: &[usize]) -> Shape {
     shape.iter().scan(1, |next, &len| Some(std::mem::replace(next, *next * len))).collect()
+}
+
+#[test]
+fn an_empty_array_in_fortran_order_is_not_taken_for_two() {
+    let dict = b"{'descr': '<f4', 'fortran_order': True, 'shape': (0, 3)}";
+    let file = [NPY_MAGIC, &[1, 0, dict.len() as u8, 0], dict].concat();
+    assert_eq!(read_npy(&Input::from_bytes(file), &Budget::default()).unwrap().skipped, []);
 }
