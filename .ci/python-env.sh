@@ -1,10 +1,10 @@
 # shellcheck shell=bash
-# Source this to put a Python with CPU PyTorch, safetensors, transformers, NumPy, ruff and mypy on
-# PATH. It is installed once, outside the checkout, and again whenever this file changes.
+# Source this to put a Python with CPU PyTorch, safetensors, transformers, JAX, NumPy, ruff and
+# mypy on PATH. It is installed once, outside the checkout, and again whenever this file changes.
 
 install_python_env() {
     local prefix=$1
-    local packages=('numpy=2.*' 'safetensors=0.8.*' 'transformers=5.*')
+    local packages=('numpy=2.*' 'safetensors=0.8.*' 'transformers=5.*' jax)
     local linters=('ruff==0.17.*' 'mypy==2.5.*')
     rm -rf "$prefix"
     if command -v micromamba >/dev/null; then

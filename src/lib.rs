@@ -6,6 +6,7 @@ compile_error!("paramtree keeps tensors in little-endian byte order and needs su
 // Each layer uses only those above it, apart from the provided methods of `DeviceResident`.
 mod error;
 mod limits;
+mod sys;
 
 mod device;
 
@@ -122,8 +123,8 @@ pub use tree::{
 pub use tree::derive_support as __private;
 
 pub use transfer::{
-    ByteSize, DeviceManager, DeviceSelection, Example, Location, Placement, Planner, ToCpuVisitor,
-    ToDeviceVisitor, concat_examples, concat_padded,
+    ByteSize, DeviceManager, DeviceSelection, Example, Flat, Location, Placement, Planner,
+    ToCpuVisitor, ToDeviceVisitor, concat_examples, concat_padded,
 };
 
 pub use format::Format;

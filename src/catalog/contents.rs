@@ -47,12 +47,15 @@ pub(crate) trait TensorBytes {
         false
     }
 
-    /// Fills `out`, some MiB at most, with `pieces` back to back. Each is of the tensor at that
+    /// Says what a later [`read`](Self::read) will ask for. Each is announced, in their order.
+    fn announce(&mut self, _pieces: &[Piece]) {}
+
+    /// Fills the start of `out`, some MiB at most, with `pieces` back to back. Each is of the tensor at that
     /// place in [`Contents::tensors`], in C order, and holds at least one element and no part of one.
     ///
     /// Tensors come in any order, but each front to back and to its end before the next begins.
     /// A format that has no ties asks for a tensor once for each of its keys.
-    fn read(&mut self, pieces: &[Piece], out: &mut [u8]) -> Result<()>;
+    fn read(&mut self, pieces: &[Piece], out: &mut Vec<u8>) -> Result<()>;
 }
 
 impl Contents<'_> {

@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use super::layout::{Piece, Slab};
 use crate::device::Device;
 use crate::error::{Bytes, Error, ErrorKind, Result};
-use crate::memory::buffer::{Block, Buffer};
+use crate::memory::buffer::{Allocation, Block, Buffer};
 use crate::memory::cuda::{self, DeviceBlock};
+use crate::memory::holes::Occupancy;
 use crate::memory::host::HostBlock;
 use crate::memory::ledger::Charge;
 use crate::memory::registry::{self, Location};
@@ -23,6 +24,12 @@ pub(super) struct Batch {
 }
 
 impl Batch {
+    /// Slabs for a packed tree, each of which is one allocation whatever its size.
+    pub fn packed(slabs: Vec<Slab>) -> Result<Self> {
+        let each = slabs.chunks(1).map(|slab| Ok(allocate(slab, true)?.remove(0)));
+        Ok(Self { buffers: each.collect::<Result<_>>()?, slabs, ..Self::default() })
+    }
+
     /// `origin` tells the memory that an item is in now, if any.
     pub fn allocate(slabs: Vec<Slab>, origin: impl Fn(usize) -> Option<Device>) -> Result<Self> {
         let mut by_memory = BTreeMap::<Device, Vec<Slab>>::new();
@@ -37,7 +44,7 @@ impl Batch {
             if !reused.is_empty() {
                 batch.unfinished.memories.push(memory);
             }
-            let fresh = allocate(&group)?;
+            let fresh = allocate(&group, false)?;
             for (mut slab, buffer) in group.into_iter().zip(fresh).chain(reused) {
                 if origin(slab.pieces[0].item).is_none() {
                     slab.group_by_size();
@@ -107,7 +114,7 @@ fn move_into_holes(
 }
 
 /// Allocates a buffer for each slab. They are all in one memory.
-fn allocate(slabs: &[Slab]) -> Result<Vec<Buffer>> {
+fn allocate(slabs: &[Slab], is_packed: bool) -> Result<Vec<Buffer>> {
     let Some(&Slab { device, .. }) = slabs.first() else { return Ok(Vec::new()) };
     let total = Slab::total(slabs);
     let explain = |error: Error| match error.kind() {
@@ -123,18 +130,36 @@ fn allocate(slabs: &[Slab]) -> Result<Vec<Buffer>> {
         let lens: Vec<usize> = slabs.iter().map(|slab| slab.len).filter(|&len| len > 0).collect();
         pageable = recycle::allocate(&lens).map_err(explain)?.into_iter();
     }
+    // Mapping a GPU's memory takes about as long as filling it, so the threads that fill it do that
+    // as they go. A batch that may not fit finds out first.
+    let maps_later = match location {
+        Location::Cuda(ordinal) if total > 16 << 20 => {
+            cuda::has_room(ordinal, total.saturating_add(total / 8))?
+        }
+        _ => false,
+    };
     let mut block = |len| -> Result<Block> {
         Ok(match (&location, len) {
             (Location::Host | Location::Pinned, 0) => Block::Host(HostBlock::empty()),
             (Location::Host, _) => Block::Host(pageable.next().expect("one for each length")),
             (Location::Pinned, _) => Block::Host(cuda::pin(len)?),
-            (&Location::Cuda(ordinal), _) => Block::Cuda(DeviceBlock::allocate(ordinal, len)?),
+            (&Location::Cuda(ordinal), _) => {
+                let block = DeviceBlock::new(ordinal, len, !is_packed)?;
+                if len == 0 || !maps_later {
+                    block.allocate()?;
+                }
+                Block::Cuda(block)
+            }
             (Location::Backend(_), 0) => Block::Nothing,
             (Location::Backend(card), _) => Block::Backend(card.allocate(len)?),
         })
     };
     let whole = |&Slab { len, ref pieces, .. }: &Slab| {
-        Ok(Buffer::whole(block(len)?, charge.split_off(len), len, pieces.len()))
+        let mut allocation = Allocation::new(block(len)?, charge.split_off(len));
+        let leaves_holes = pieces.len() > 1 && len > 0 && !is_packed;
+        allocation.occupancy = leaves_holes.then(|| Occupancy::full(len).into());
+        allocation.is_packed = is_packed;
+        Ok(Buffer::whole(allocation, len))
     };
     slabs.iter().map(whole).collect::<Result<_>>().map_err(explain)
 }

@@ -6,10 +6,11 @@ use super::Observer;
 use super::fill::Filler;
 use super::layout::{Piece, Request};
 use super::produce::produce;
+use super::refill::refill;
 use crate::device::{Device, DeviceType};
 use crate::error::Result;
 use crate::memory::buffer::{Buffer, Place};
-use crate::memory::cuda::{self, DeviceBlock, Span};
+use crate::memory::cuda::{self, Access, DeviceBlock, PendingWork};
 use crate::memory::foreign::ForeignBlock;
 use crate::memory::host::zeroed_vec;
 use crate::memory::registry::{self, Location};
@@ -28,13 +29,19 @@ pub(crate) fn copy(items: &[(&Buffer, Device)], observer: &Observer) -> Result<V
 }
 
 fn copy_in_order(items: &[(&Buffer, Device)], observer: &Observer) -> Result<Vec<Buffer>> {
-    let mut copier = Copier { items, direct: BTreeMap::new() };
-    let mut requests = Vec::with_capacity(items.len());
-    for &(source, device) in items {
-        copier.find_link(source, device)?;
-        requests.push(Request { device, len: source.len(), in_order: false });
-    }
+    let (copier, requests) = Copier::new(items, Spacing::Same)?;
     produce(&requests, observer, &copier)
+}
+
+/// Copies each source to the target of its length, as [`refill`] does.
+pub(crate) fn copy_into(
+    targets: &mut Vec<Buffer>,
+    sources: &[&Buffer],
+    observer: &Observer,
+) -> Result<()> {
+    let items: Vec<_> = sources.iter().copied().zip(targets.iter().map(Buffer::memory)).collect();
+    let (copier, requests) = Copier::new(&items, Spacing::Unpadded)?;
+    refill(targets, &requests, observer, &copier)
 }
 
 /// An order in which neighbours on a GPU or in pinned memory stay neighbours, so that one copy
@@ -55,16 +62,40 @@ fn keeping_neighbours(items: &[(&Buffer, Device)]) -> Vec<usize> {
 
 /// Reads pieces of buffers on any devices into `out`, with as few copies as their layout allows.
 pub(crate) fn gather(parts: &[(&Buffer, Piece)], out: &mut [u8]) -> Result<()> {
-    read(parts.iter().copied(), out, false)
+    writes_to(parts.iter().map(|&(buffer, _)| buffer))?.wait()?;
+    gather_settled(parts, out)
+}
+
+/// [`gather`] for a caller that has waited for the [`writes_to`] those buffers.
+pub(crate) fn gather_settled(parts: &[(&Buffer, Piece)], out: &mut [u8]) -> Result<()> {
+    read(parts.iter().copied(), out, None)
+}
+
+/// The user's work so far that may write to these buffers. While they are shared, no more can come.
+pub(crate) fn writes_to<'a>(buffers: impl Iterator<Item = &'a Buffer>) -> Result<PendingWork> {
+    let on_gpus = buffers.filter(|buffer| !buffer.memory().is_host());
+    PendingWork::before(Access::Read, on_gpus.map(Buffer::users))
 }
 
 struct Copier<'a> {
     items: &'a [(&'a Buffer, Device)],
+    spacing: Spacing,
     /// Whether a copy from one CUDA GPU to another can skip the ring.
     direct: BTreeMap<(usize, usize), bool>,
 }
 
 impl<'a> Copier<'a> {
+    fn new(items: &'a [(&'a Buffer, Device)], spacing: Spacing) -> Result<(Self, Vec<Request>)> {
+        let mut copier = Self { items, spacing, direct: BTreeMap::new() };
+        let mut requests = Vec::with_capacity(items.len());
+        for &(source, device) in items {
+            copier.find_link(source, device)?;
+            requests.push(Request { device, len: source.len(), in_order: false });
+        }
+        writes_to(items.iter().map(|&(source, _)| source))?.wait()?;
+        Ok((copier, requests))
+    }
+
     fn find_link(&mut self, source: &Buffer, to: Device) -> Result<()> {
         let pair = (source.memory().index(), to.index());
         if matches!(source.place(), Place::Cuda(_))
@@ -85,7 +116,7 @@ impl<'a> Copier<'a> {
 
 impl Filler for Copier<'_> {
     fn fill(&self, pieces: &[Piece], out: &mut [u8], pinned: bool) -> Result<()> {
-        read(self.parts(pieces), out, pinned)
+        read(self.parts(pieces), out, pinned.then_some(self.spacing))
     }
 
     fn origin(&self, item: usize) -> Option<Device> {
@@ -94,6 +125,8 @@ impl Filler for Copier<'_> {
 
     fn send(&self, pieces: &[Piece], to: &DeviceBlock, offset: usize) -> Option<Result<()>> {
         let from = self.origin(pieces.first()?.item)?;
+        // A slab that exists already may get its pieces from several places.
+        pieces.iter().all(|piece| self.origin(piece.item) == Some(from)).then_some(())?;
         let pinned = from.device_type() == DeviceType::Pinned;
         let peer = from.cuda_index().and(self.direct.get(&(from.index(), to.ordinal())));
         if !pinned && peer != Some(&true) {
@@ -101,9 +134,8 @@ impl Filler for Copier<'_> {
         }
         let parts: Vec<_> = self.parts(pieces).collect();
         Some(to.queue(|queue| {
-            runs(&parts, true).try_for_each(|run| match run.first.place() {
+            runs(&parts, self.spacing).try_for_each(|run| match run.first.place() {
                 Place::Cuda(span) => {
-                    queue.follow(run.spans())?;
                     queue.copy(span.skip(run.offset), run.len, to, offset + run.at)
                 }
                 _ => queue.upload(run.host_parts(), to, offset + run.at),
@@ -113,10 +145,14 @@ impl Filler for Copier<'_> {
 
     fn hand_over(&self, pieces: &[Piece], to: &ForeignBlock, offset: usize) -> Result<bool> {
         let parts: Vec<_> = self.parts(pieces).collect();
-        for run in runs(&parts, true) {
+        for run in runs(&parts, self.spacing) {
             let Place::Backend(source, start) = run.first.place() else { return Ok(false) };
             let len = run.len.next_multiple_of(ALIGNMENT);
-            if !to.copy_from(offset + run.at, source, start + run.offset, len)? {
+            // No backend is asked to copy within one allocation, which wgpu for one refuses.
+            if len > 0
+                && (std::ptr::eq(source, to)
+                    || !to.copy_from(offset + run.at, source, start + run.offset, len)?)
+            {
                 return Ok(false);
             }
         }
@@ -141,15 +177,25 @@ fn position((buffer, piece): &(&Buffer, Piece)) -> (usize, usize) {
     (allocation, start + piece.offset)
 }
 
-/// With `same_spacing`, the pieces of a run are also as far apart where they belong as where they are.
+/// What else the pieces of a run have in common.
+#[derive(Clone, Copy, PartialEq)]
+enum Spacing {
+    Any,
+    /// They are as far apart where they belong as where they are.
+    Same,
+    /// There is no padding on either side, so a copy of the run leaves the target's padding alone.
+    Unpadded,
+}
+
 fn runs<'a, 'b>(
     parts: &'b [(&'a Buffer, Piece)],
-    same_spacing: bool,
+    spacing: Spacing,
 ) -> impl Iterator<Item = Run<'a, 'b>> {
     let adjacent = move |a: &(&Buffer, Piece), b: &(&Buffer, Piece)| {
         let ((allocation, start), next) = (position(a), position(b));
         next == (allocation, (start + a.1.len).next_multiple_of(ALIGNMENT))
-            && (!same_spacing || b.1.at == a.1.at + (next.1 - start))
+            && (spacing == Spacing::Any || b.1.at == a.1.at + (next.1 - start))
+            && (spacing != Spacing::Unpadded || next.1 == start + a.1.len)
     };
     parts.chunk_by(adjacent).map(|parts| {
         let ((first, piece), last) = (parts[0], &parts[parts.len() - 1]);
@@ -159,13 +205,6 @@ fn runs<'a, 'b>(
 }
 
 impl<'a> Run<'a, '_> {
-    fn spans(&self) -> impl Iterator<Item = Span<'a>> {
-        self.parts.iter().filter_map(|(buffer, _)| match buffer.place() {
-            Place::Cuda(span) => Some(span),
-            _ => None,
-        })
-    }
-
     fn host_parts(&self) -> impl Iterator<Item = &'a [u8]> {
         (self.parts.iter())
             .filter_map(|(buffer, piece)| Some(&buffer.host()?[piece.offset..][..piece.len]))
@@ -181,10 +220,12 @@ impl<'a> Run<'a, '_> {
     }
 }
 
+/// If `out` is page-locked, `pinned` says which pieces may share a copy. It may be a ring buffer, and
+/// waiting for a second one could deadlock.
 fn read<'a>(
     parts: impl Iterator<Item = (&'a Buffer, Piece)>,
     out: &mut [u8],
-    pinned: bool,
+    pinned: Option<Spacing>,
 ) -> Result<()> {
     let tuning = Tuning::current();
     let mut remote = Vec::new();
@@ -212,20 +253,18 @@ fn read<'a>(
         };
         let batch;
         (batch, rest) = rest.split_at(rest.iter().take_while(fits).count());
-        let fetched = match first.place() {
-            Place::Cuda(span) if pinned => download_in_place(span.block, batch, out),
-            Place::Cuda(span) => download_through_ring(span.block, batch, out, tuning),
+        let fetched = match (first.place(), pinned) {
+            (Place::Cuda(span), Some(spacing)) => {
+                let runs: Vec<_> = runs(batch, spacing).collect();
+                download(span.block, runs.iter().map(|run| (run, run.at)), out)
+            }
+            (Place::Cuda(span), None) => download_through_ring(span.block, batch, out, tuning),
             _ => read_backend(batch, out),
         };
         fetched
             .map_err(|error| error.context(format_args!("cannot copy from {}", first.memory())))?;
     }
     Ok(())
-}
-
-fn download_in_place(gpu: &DeviceBlock, parts: &[(&Buffer, Piece)], out: &mut [u8]) -> Result<()> {
-    let runs: Vec<_> = runs(parts, true).collect();
-    download(gpu, runs.iter().map(|run| (run, run.at)), out)
 }
 
 fn download_through_ring(
@@ -239,7 +278,7 @@ fn download_through_ring(
         end += len;
         end - len
     };
-    let placed: Vec<_> = runs(parts, false).map(|run| (place(run.len), run)).collect();
+    let placed: Vec<_> = runs(parts, Spacing::Any).map(|run| (place(run.len), run)).collect();
     let mut staging = cuda::RingBuffer::take(tuning)?;
     download(gpu, placed.iter().map(|(at, run)| (run, *at)), staging.bytes_mut())?;
     for (at, run) in &placed {
@@ -256,14 +295,13 @@ fn download<'a: 'b, 'b>(
 ) -> Result<()> {
     let mut runs: Vec<_> = runs.collect();
     runs.sort_by_key(|&(_, at)| at);
-    gpu.queue(|queue| {
+    gpu.downloads(|queue| {
         let (mut rest, mut passed) = (out, 0);
         for (run, at) in runs {
             let target;
             (target, rest) = rest[at - passed..].split_at_mut(run.len);
             passed = at + run.len;
-            queue.follow(run.spans())?;
-            if let Some(span) = run.spans().next() {
+            if let Place::Cuda(span) = run.first.place() {
                 queue.download(span.skip(run.offset), target)?;
             }
         }
@@ -272,7 +310,7 @@ fn download<'a: 'b, 'b>(
 }
 
 fn read_backend(parts: &[(&Buffer, Piece)], out: &mut [u8]) -> Result<()> {
-    for run in runs(parts, false) {
+    for run in runs(parts, Spacing::Any) {
         if let Place::Backend(memory, start) = run.first.place() {
             // Backends are promised aligned offsets and lengths.
             let lead = run.offset % ALIGNMENT;

@@ -14,7 +14,7 @@ use crate::memory::buffer::{Buffer, Place};
 use crate::memory::cuda::{self, DeviceBlock, Span};
 use crate::memory::foreign::ForeignBlock;
 use crate::memory::host::{prefault, zeroed_vec};
-use crate::memory::{LARGE, Tuning, registry};
+use crate::memory::{ALIGNMENT, LARGE, Tuning, registry};
 
 /// Where a batch's bytes come from.
 pub(crate) trait Filler: Sync {
@@ -92,7 +92,7 @@ impl<'a> Sink<'a> {
     fn all(buffer: &'a mut Buffer, chunk_bytes: usize) -> Vec<Self> {
         let len = buffer.len();
         if buffer.memory().is_host() {
-            let bytes = buffer.host_mut().expect("a new buffer has no clone");
+            let bytes = buffer.host_mut().expect("it has no clone");
             return bytes.chunks_mut(chunk_bytes).map(Sink::Host).collect();
         }
         let spans = (0..len).step_by(chunk_bytes).map(|at| (at, chunk_bytes.min(len - at)));
@@ -167,17 +167,25 @@ impl Chunk<'_> {
                 }
                 filler.fill(&pieces, out, pinned)?;
             }
-            Sink::Cuda { block, offset, len } => match filler.send(&pieces, block, offset) {
-                Some(sent) => sent.map_err(failed)?,
-                None => {
-                    let mut staging = cuda::RingBuffer::take(tuning).map_err(failed)?;
-                    filler.fill(&pieces, &mut staging.bytes_mut()[..len], true)?;
-                    staging.upload(len, block, offset).map_err(failed)?;
+            Sink::Cuda { block, offset, len } => {
+                block.allocate().map_err(failed)?;
+                match filler.send(&pieces, block, offset) {
+                    Some(sent) => sent.map_err(failed)?,
+                    None => {
+                        let mut staging = cuda::RingBuffer::take(tuning).map_err(failed)?;
+                        let out = &mut staging.bytes_mut()[..len];
+                        filler.fill(&pieces, out, true)?;
+                        // A kernel on a packed tree reads the padding too.
+                        for end in pieces.iter().map(|piece| piece.at + piece.len) {
+                            out[end..end.next_multiple_of(ALIGNMENT).min(len)].fill(0);
+                        }
+                        staging.upload(len, block, offset).map_err(failed)?;
+                    }
                 }
-            },
+            }
             Sink::Backend { memory, offset, len } => {
                 if !filler.hand_over(&pieces, memory, offset).map_err(failed)? {
-                    let mut staging = zeroed_vec(len)?;
+                    let mut staging = zeroed_vec(len.next_multiple_of(ALIGNMENT))?;
                     filler.fill(&pieces, &mut staging, false)?;
                     memory.write(offset, &staging).map_err(failed)?;
                 }

@@ -30,12 +30,19 @@ pub(crate) struct Request {
 }
 
 /// Bytes `offset..offset + len` of item `item`, which belong at `at..at + len` of a chunk.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Piece {
     pub item: usize,
     pub offset: usize,
     pub at: usize,
     pub len: usize,
+}
+
+impl Piece {
+    /// The length of a chunk that ends with the last of `pieces`.
+    pub fn end_of(pieces: &[Self]) -> usize {
+        pieces.last().map_or(0, |last| last.at + last.len)
+    }
 }
 
 /// One allocation to be made: a large tensor, or small ones side by side.
@@ -50,6 +57,11 @@ pub(super) struct Slab {
 impl Slab {
     pub fn total(slabs: &[Self]) -> u64 {
         slabs.iter().fold(0, |sum, slab| sum.saturating_add(slab.len as u64))
+    }
+
+    pub fn push(&mut self, item: usize, len: usize) {
+        self.pieces.push(Piece { item, offset: 0, at: self.len, len });
+        self.len += len.next_multiple_of(ALIGNMENT);
     }
 
     pub fn has_small_tensors(&self) -> bool {
@@ -109,19 +121,19 @@ fn check_fit(device: Device, len: usize, most: usize) -> Result<()> {
     Ok(())
 }
 
-/// Refuses early a large tensor that [`pack`] would, for a caller that still knows its path.
+/// Refuses early a large tensor that [`arrange`] would, for a caller that still knows its path.
 #[inline]
 pub(crate) fn check_size(device: Device, len: usize) -> Result<()> {
     if len < LARGE {
         return Ok(());
     }
-    // Any other failure is the device's fault and not this tensor's, and `pack` reports it.
+    // Any other failure is the device's fault and not this tensor's, and `arrange` reports it.
     largest_allocation(device).map_or(Ok(()), |largest| check_fit(device, len, largest))
 }
 
 /// Packs requests into slabs, in order. Items share a slab only if `origin` agrees on them, so that
 /// one kind of copy can fill it.
-pub(super) fn pack(
+pub(super) fn arrange(
     requests: &[Request],
     slab_len: usize,
     origin: impl Fn(usize) -> Option<Device>,
@@ -168,9 +180,7 @@ pub(super) fn pack(
             if len < LARGE {
                 *open = Some(index);
             }
-            let slab = &mut slabs[index];
-            slab.pieces.push(Piece { item, offset: 0, at: slab.len, len });
-            slab.len += padded;
+            slabs[index].push(item, len);
         }
     }
     Ok(slabs)

@@ -1,7 +1,7 @@
 //! Making a batch of buffers: laying it out, allocating it, and filling it on several threads.
 //!
-//! [`produce`] is the one way in. [`copy`] is `produce` with other buffers as the source, and
-//! [`gather`] is the one way out.
+//! [`produce()`] fills new buffers, and [`refill()`] ones that exist. [`copy()`] and [`copy_into`] do the
+//! same with other buffers as the source. [`gather`] is the one way out.
 
 mod allocate;
 mod copy;
@@ -11,15 +11,17 @@ mod fill;
 mod layout;
 mod produce;
 mod progress;
+mod refill;
 mod repack;
 mod workers;
 mod writing;
 
-pub(crate) use copy::{copy, gather};
+pub(crate) use copy::{copy, copy_into, gather, gather_settled, writes_to};
 pub(crate) use fill::Filler;
 pub(crate) use layout::{Piece, Request, check_size};
 pub(crate) use produce::produce;
 pub(crate) use progress::Observer;
 pub use progress::Progress;
+pub(crate) use refill::{pack, refill, wait_for_users};
 pub(crate) use repack::{SlabCensus, repack};
 pub(crate) use workers::join;

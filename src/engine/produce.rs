@@ -7,8 +7,8 @@ use super::allocate::Batch;
 use super::fill::{Filler, fill};
 use super::layout::{self, Request};
 use crate::error::Result;
+use crate::memory::Tuning;
 use crate::memory::buffer::Buffer;
-use crate::memory::{Tuning, registry};
 
 /// Makes one buffer for each request, and has several threads call `filler` on chunks of them.
 ///
@@ -21,11 +21,11 @@ pub(crate) fn produce(
     filler: &dyn Filler,
 ) -> Result<Vec<Buffer>> {
     let (tuning, origin) = (Tuning::current(), |item| filler.origin(item));
-    let slabs = layout::pack(requests, tuning.chunk_bytes, origin)?;
+    let slabs = layout::arrange(requests, tuning.chunk_bytes, origin)?;
     let memories: BTreeSet<_> = slabs.iter().map(|slab| slab.device.memory()).collect();
     let filled = Batch::allocate(slabs, origin).and_then(|mut batch| {
         fill(&batch.slabs, &mut batch.buffers, requests, filler, observer, tuning)?;
         Ok(batch.finish())
     });
-    filled.inspect_err(|_| memories.into_iter().for_each(registry::release_unused))
+    filled.inspect_err(|_| memories.into_iter().for_each(|memory| drop(memory.release_memory())))
 }

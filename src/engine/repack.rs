@@ -52,7 +52,7 @@ impl SlabCensus {
     }
 }
 
-/// [`copy`], except that clones which stay in their memory share one copy. So the copies take less
+/// [`copy()`], except that clones which stay in their memory share one copy. So the copies take less
 /// room than the sparse slabs that they leave.
 pub(crate) fn repack(items: &[(&Buffer, Device)], observer: &Observer) -> Result<Vec<Buffer>> {
     let (mut distinct, mut first_clones) = (Vec::new(), HashMap::new());

@@ -1,28 +1,29 @@
 //! Writing to a buffer, which first takes a copy if a clone shares its bytes.
 
+use std::mem;
 use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
 
-use super::{Observer, copy};
-use crate::error::Result;
+use super::{Observer, copy, copy_into};
+use crate::error::{Result, bail};
 use crate::memory::backend::{DeviceMemory, MemoryRef};
 use crate::memory::buffer::{Buffer, Place};
 use crate::memory::cuda::CudaMut;
-use crate::memory::{ALIGNMENT, registry};
 
 impl Buffer {
     /// Gives this buffer bytes of its own, if a clone shares them.
     pub fn unshare(&mut self) -> Result<()> {
         if !self.is_exclusive() {
+            self.expect_movable()?;
             self.copy_out()?;
         }
         Ok(())
     }
 
-    /// Copies the bytes if they are another framework's, which may change them.
+    /// Copies the bytes if they may change in place: another framework's, or a packed tree's.
     pub fn into_owned(mut self) -> Result<Self> {
-        if self.is_borrowed() {
+        if self.is_borrowed() || self.is_packed() {
             self.copy_out()?;
         }
         Ok(self)
@@ -39,20 +40,22 @@ impl Buffer {
             to.copy_from_slice(from);
             return Ok(());
         }
-        match (self.is_exclusive(), new.place(), self.place()) {
-            (true, Place::Cuda(from), Place::Cuda(to)) => to.block.queue(|queue| {
-                queue.follow([from, to].into_iter())?;
-                queue.copy(from, len, to.block, to.offset)
-            }),
-            (true, Place::Backend(source, from), Place::Backend(block, offset)) => {
-                if self.was_lent() {
-                    block.wait_for_users(offset)?;
-                }
-                let copied = block.copy(offset, source, from, len.next_multiple_of(ALIGNMENT));
-                copied.and(registry::synchronize(self.memory()))
-            }
-            _ => new.into_owned().map(|new| *self = new),
+        if !self.is_exclusive() {
+            self.expect_movable()?;
+            return new.into_owned().map(|new| *self = new);
         }
+        let mut targets = vec![mem::replace(self, new.clone())];
+        let copied = copy_into(&mut targets, &[&new], &Observer::default());
+        *self = targets.remove(0);
+        copied
+    }
+
+    /// Clones copy a packed tensor, so only a move that was planned by hand can share one.
+    fn expect_movable(&self) -> Result<()> {
+        if self.is_packed() {
+            bail!(InvalidTree, "the tensor is packed, and a move of it is under way");
+        }
+        Ok(())
     }
 
     /// Moves the bytes to a new allocation in the same memory.

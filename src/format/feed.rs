@@ -1,15 +1,18 @@
 //! Streaming tensors from a [`TensorBytes`] into files.
 
+use std::collections::VecDeque;
 use std::io::{self, IoSlice, Write};
 use std::ops::Range;
 
 use crate::catalog::{Stored, TensorBytes};
 use crate::engine::Piece;
 use crate::error::Result;
-use crate::memory::grow_to;
 
-/// Bytes in one write, and all that is ever held of tensors that are not on the host.
+/// Bytes in one write, and in one read of tensors that are not on the host.
 const CHUNK: usize = 4 << 20;
+
+/// How many such reads are announced before they are needed.
+const AHEAD: usize = 3;
 
 /// Hands out the tensors of a whole save, in the order that its files want them.
 ///
@@ -21,6 +24,9 @@ pub(crate) struct Feed<'a> {
     order: Vec<usize>,
     /// The place in `order` of the first tensor that is not wholly written.
     next: usize,
+    /// The reads that were announced, and the place in `order` and the offset at which they end.
+    announced: VecDeque<Vec<Piece>>,
+    announced_end: (usize, usize),
     stage: Vec<u8>,
     /// What `stage` holds that is still to be written.
     ready: Range<usize>,
@@ -37,7 +43,8 @@ impl<'a> Feed<'a> {
         let total = order.iter().map(|&tensor| tensors[tensor].byte_len() as u64).sum();
         report(0, total)?;
         let meter = Meter { report, done: 0, reported: 0, total };
-        Ok(Self { tensors, source, order, next: 0, stage: Vec::new(), ready: 0..0, meter })
+        let (announced, announced_end, stage, ready) = Default::default();
+        Ok(Self { tensors, source, order, next: 0, announced, announced_end, stage, ready, meter })
     }
 
     /// The bytes of the next tensor.
@@ -83,7 +90,7 @@ impl<'a> Feed<'a> {
         let mut offset = 0;
         while offset < len {
             if self.ready.is_empty() {
-                self.fetch(offset)?;
+                self.fetch()?;
             }
             let step = self.ready.len().min(len - offset);
             out.write_all(&self.stage[self.ready.start..][..step])?;
@@ -95,27 +102,35 @@ impl<'a> Feed<'a> {
         Ok(())
     }
 
-    /// Fills the stage, starting at `offset` in the current tensor.
-    fn fetch(&mut self, mut offset: usize) -> Result<()> {
-        let (mut pieces, mut filled) = (Vec::new(), 0);
-        for &tensor in &self.order[self.next..] {
-            if self.source.host(tensor).is_some() {
-                continue;
-            }
-            let stored = &self.tensors[tensor];
-            let (left, free) = (stored.byte_len() - offset, CHUNK - filled);
-            let len = left.min(free - free % stored.dtype.block().bytes);
-            if len > 0 {
-                pieces.push(Piece { item: tensor, offset, at: filled, len });
-                filled += len;
-            }
-            if len < left {
-                break;
-            }
-            offset = 0;
+    /// Fills the stage with the next chunk.
+    fn fetch(&mut self) -> Result<()> {
+        while self.announced.len() <= AHEAD
+            && let Some(pieces) = self.next_chunk()
+        {
+            self.source.announce(&pieces);
+            self.announced.push_back(pieces);
         }
-        self.ready = 0..filled;
-        self.source.read(&pieces, grow_to(&mut self.stage, filled)?)
+        let pieces = self.announced.pop_front().expect("the current tensor is not on the host");
+        self.ready = 0..Piece::end_of(&pieces);
+        self.source.read(&pieces, &mut self.stage)
+    }
+
+    fn next_chunk(&mut self) -> Option<Vec<Piece>> {
+        let (mut pieces, (place, offset)) = (Vec::new(), &mut self.announced_end);
+        while let Some(&item) = self.order.get(*place) {
+            if self.source.host(item).is_none() {
+                let (stored, at) = (&self.tensors[item], Piece::end_of(&pieces));
+                let (left, free) = (stored.byte_len() - *offset, CHUNK - at);
+                let len = left.min(free - free % stored.dtype.block().bytes);
+                pieces.extend((len > 0).then_some(Piece { item, offset: *offset, at, len }));
+                if len < left {
+                    *offset += len;
+                    break;
+                }
+            }
+            (*place, *offset) = (*place + 1, 0);
+        }
+        (!pieces.is_empty()).then_some(pieces)
     }
 }
 

@@ -38,16 +38,22 @@ pub fn refill(
     tree: &mut (impl DeviceResident + ?Sized),
     mut choose: impl FnMut(&KeyPath, Leaf<'_>) -> Option<Init>,
 ) -> Result<()> {
-    let _hold = hold(tree)?;
+    let hold = hold(tree)?;
     let leaves = Inventory::of_leaves(tree)?;
     let (mut ids, mut orders) = (Vec::new(), Vec::new());
     for leaf in leaves.iter().filter(|leaf| !leaf.tensor.is_offloaded()) {
+        leaf.tensor.check_cloned().map_err(|error| error.at(leaf.path()))?;
         if let Some((path, init)) = first_answer(leaf, &mut choose) {
             orders.push(Order { init, path, like: &leaf.tensor, device: leaf.device_to_fill() });
             ids.push(leaf.id);
         }
     }
-    Patch::new(ids, make(&orders)?).apply(tree)
+    let mut patch = Patch::new(ids, make(&orders)?);
+    drop(leaves);
+    if hold.has_packed {
+        patch.write_packed(tree)?;
+    }
+    patch.apply(tree)
 }
 
 fn first_answer(

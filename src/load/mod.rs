@@ -6,6 +6,7 @@
 mod checkpoint;
 mod deferred;
 mod filters;
+mod in_place;
 mod listing;
 mod mismatch;
 mod options;
@@ -29,7 +30,7 @@ pub use report::LoadReport;
 use selection::Selection;
 pub use source::Source;
 
-use crate::catalog::read::{check_all, read_all};
+use crate::catalog::read::read_all;
 use crate::engine;
 use crate::error::Result;
 use crate::tree::{self, DeviceResident, Inventory, Patch};
@@ -43,8 +44,8 @@ impl Load {
     pub(crate) fn fill(&self, tree: &mut (impl DeviceResident + ?Sized)) -> Result<LoadReport> {
         let first = tree::hold(tree)?;
         let is_large = first.leaves >= MANY;
-        // In place, they would find the leaves empty.
-        let mut hold = (self.in_place || !first.has_nodes()).then_some(first);
+        // In place, they would find the leaves empty. And packed leaves are written in place.
+        let mut hold = (self.in_place || first.has_packed || !first.has_nodes()).then_some(first);
         let list = || Inventory::take(tree, |_, _| Ok(()));
         let (catalog, inventory) = engine::join(is_large, || self.origin.open(), list);
         let (catalog, mut inventory) = (catalog?, inventory?);
@@ -52,14 +53,13 @@ impl Load {
             let outline = hold.is_none().then(|| inventory.outline());
             let mut mismatch = Mismatch::default();
             let selection = Selection::new(self, &catalog, &mut mismatch)?;
-            let Plan { jobs, ids, must_agree, emptied, deferred, values, report } =
+            let Plan { jobs, ids, must_agree, deferred, values, report } =
                 Plan::new(self, &catalog, &selection, mismatch, tree, inventory)?;
             ties::compare(&catalog, &must_agree)?;
-            if self.in_place {
-                check_all(&catalog, &jobs)?;
-                emptied.apply(tree)?;
-            }
-            let mut patch = Patch::new(ids, read_all(&catalog, &jobs, &self.observer)?);
+            let mut patch = match self.in_place {
+                true => in_place::read(tree, &catalog, (&jobs, &ids), &self.observer)?,
+                false => Patch::new(ids, read_all(&catalog, &jobs, &self.observer)?),
+            };
             deferred::defer(&catalog, &deferred, &mut patch);
 
             if let Some(outline) = outline {
@@ -70,6 +70,9 @@ impl Load {
                 if inventory.outline() != outline || !unfit.is_empty() {
                     continue;
                 }
+            }
+            if hold.as_ref().is_some_and(|hold| hold.has_packed) {
+                patch.write_packed(tree)?;
             }
             patch.apply_loaded(tree, &selection.settings, |path, mut field| {
                 values.get(path.as_str()).map_or(Ok(()), |value| field.set(value))

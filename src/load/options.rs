@@ -193,10 +193,12 @@ impl Load {
         self
     }
 
-    /// Frees the leaves' old data before it reads the new, so that memory never holds both.
+    /// Writes into the memory that the leaves have, so that their addresses stay and nothing is
+    /// allocated. A leaf that is lazy, or that a clone shares, gets new memory.
     ///
     /// This gives up "all or nothing". A mismatch of keys, shapes or dtypes still changes nothing,
-    /// but a later failure or cancellation leaves the leaves that were to be loaded lazy.
+    /// but a later failure or cancellation leaves the leaves that were to be loaded lazy. Packed
+    /// ones keep their memory, with a mix of old and new values.
     pub fn in_place(mut self) -> Self {
         self.in_place = true;
         self

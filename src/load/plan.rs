@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::format::index_of_shard;
 use crate::store::is_folder;
 use crate::tensor::AnyTensor;
-use crate::tree::{DeviceResident, Inventory, Item, LeafId, Names, Patch, saved_keys};
+use crate::tree::{DeviceResident, Inventory, Item, LeafId, Names, saved_keys};
 use crate::value::Plain;
 
 /// All that a load will do. It holds none of the tree's data.
@@ -25,8 +25,6 @@ pub(super) struct Plan<'a> {
     pub ids: Vec<LeafId>,
     /// Tensors that are stored apart and tied in the model.
     pub must_agree: Vec<[Job<'a>; 2]>,
-    /// For a load in place, what frees the leaves.
-    pub emptied: Patch,
     /// The leaves on `disk`, which are read later.
     pub deferred: Vec<(LeafId, Job<'a>)>,
     /// By the first path of their field.
@@ -117,7 +115,7 @@ impl<'a> Planner<'a> {
             return Ok(());
         }
 
-        let Plan { jobs, ids, emptied, deferred, report, .. } = &mut self.plan;
+        let Plan { jobs, ids, deferred, report, .. } = &mut self.plan;
         // Where the leaf's own path is the key, it saves a copy.
         let own = names.iter_mut().find(|name| name.path == job.key);
         let path = own.map_or_else(|| job.key.into(), |name| std::mem::take(&mut name.path));
@@ -128,9 +126,6 @@ impl<'a> Planner<'a> {
         }
         if job.recipe.dtype() != dtype {
             report.casts.push((report.loaded.len(), job.recipe.dtype(), dtype));
-        }
-        if self.load.in_place {
-            emptied.set(id, tensor.emptied());
         }
         report.loaded.push(path);
         jobs.push(job);

@@ -21,7 +21,8 @@ use crate::error::{Error, Result, bail, err};
 #[derive(Clone)]
 pub(crate) struct Buffer(Arc<Region>);
 
-/// A buffer's part of an allocation. The regions of one allocation never overlap, so whoever holds
+/// A buffer's part of an allocation. The regions of one allocation never overlap, unless one
+/// holds the others as its `parts`. So whoever holds
 /// the only handle on a region may write to it while its neighbours are in use.
 struct Region {
     allocation: Arc<Allocation>,
@@ -36,6 +37,8 @@ struct Region {
     lent: AtomicBool,
     /// Safe code can put any byte in a backend's memory, so `bool`s are mended when they leave it.
     bools: AtomicBool,
+    /// The buffers that this one was [joined](Buffer::join) from, which stay shared while it lives.
+    parts: Box<[Buffer]>,
 }
 
 /// One large tensor's memory, or a slab of small ones.
@@ -44,11 +47,13 @@ pub(crate) struct Allocation {
     pub charge: Charge,
     /// Only a slab has this.
     pub occupancy: Option<Mutex<Occupancy>>,
+    /// Its tensors keep their addresses: a clone takes a copy at once, and no hole is filled.
+    pub is_packed: bool,
 }
 
 impl Allocation {
     pub fn new(block: Block, charge: Charge) -> Self {
-        Self { block, charge, occupancy: None }
+        Self { block, charge, occupancy: None, is_packed: false }
     }
 }
 
@@ -85,10 +90,48 @@ impl Buffer {
         Self(Arc::new(Region::new(Arc::new(allocation), range, users)))
     }
 
-    /// All `len` bytes of a new allocation, which is to be filled and cut into `tensors` parts.
-    pub(crate) fn whole(block: Block, charge: Charge, len: usize, tensors: usize) -> Self {
-        let occupancy = (tensors > 1 && len > 0).then(|| Mutex::new(Occupancy::full(len)));
-        Self::sole(Allocation { block, charge, occupancy }, 0..len, Users::default())
+    /// All `len` bytes of a new allocation, which is to be filled and cut into parts.
+    pub(crate) fn whole(allocation: Allocation, len: usize) -> Self {
+        Self::sole(allocation, 0..len, Users::default())
+    }
+
+    /// Whether `next` starts where this ends, but for padding.
+    pub(crate) fn is_followed_by(&self, next: &Self) -> bool {
+        let (allocation, start) = self.position();
+        next.position() == (allocation, (start + self.len()).next_multiple_of(ALIGNMENT))
+    }
+
+    /// One buffer over neighbours that no clone shares, with the padding between them. Other
+    /// buffers are given back.
+    pub(crate) fn join(mut parts: Vec<Self>) -> Result<Self, Vec<Self>> {
+        let can_join = parts.iter_mut().all(Self::is_exclusive)
+            && parts.array_windows().all(|[a, b]| a.is_followed_by(b));
+        let ends = parts.first().zip(parts.last()).filter(|_| can_join);
+        let Some((Self(first), Self(last))) = ends else { return Err(parts) };
+        let users = Users::joined(parts.iter().map(|part| &part.0.users));
+        let mut whole =
+            Region::new(first.allocation.clone(), first.range.start..last.range.end, users);
+        whole.lent = parts.iter().any(Self::was_lent).into();
+        (whole.bools, whole.parts) = (first.bools.load(Relaxed).into(), parts.into());
+        Ok(Self(Arc::new(whole)))
+    }
+
+    /// The buffers that it was [joined](Self::join) from.
+    pub(crate) fn into_parts(self) -> Vec<Self> {
+        for part in &self.0.parts {
+            part.0.users.inherit(&self.0.users);
+            part.0.lent.fetch_or(self.was_lent(), Relaxed);
+        }
+        self.0.parts.to_vec()
+    }
+
+    #[inline]
+    pub(crate) fn is_packed(&self) -> bool {
+        self.0.allocation.is_packed
+    }
+
+    pub(crate) fn users(&self) -> &Users {
+        &self.0.users
     }
 
     /// All `len` bytes of memory that is borrowed from another framework.
@@ -270,8 +313,8 @@ impl Buffer {
 
 impl Region {
     fn new(allocation: Arc<Allocation>, range: Range<usize>, users: Users) -> Self {
-        let (lent, bools) = Default::default();
-        Self { allocation, range, users, borrowed: false, writable: true, lent, bools }
+        let (lent, bools, parts) = Default::default();
+        Self { allocation, range, users, borrowed: false, writable: true, lent, bools, parts }
     }
 }
 
@@ -281,7 +324,7 @@ impl Drop for Region {
             block.outlast(std::mem::take(&mut self.users));
         }
         let Range { start, end } = self.range;
-        if start < end && !*self.lent.get_mut() {
+        if start < end && !*self.lent.get_mut() && self.parts.is_empty() {
             holes::vacate(&self.allocation, start..end.next_multiple_of(ALIGNMENT));
         }
     }

@@ -6,8 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 use super::backend::{Backend, DeviceMemory};
-use super::host::zeroed_vec;
-use super::{ALIGNMENT, DeviceInfo, Tuning};
+use super::{ALIGNMENT, DeviceInfo};
 use crate::error::{Result, err};
 
 /// One of a backend's devices.
@@ -68,21 +67,6 @@ impl ForeignBlock {
 
     pub fn copy_from(&self, offset: usize, source: &Self, from: usize, len: usize) -> Result<bool> {
         contain(|| self.memory().copy_from(offset, source.memory(), from, len))
-    }
-
-    /// [`copy_from`](Self::copy_from), or where the backend cannot do that, a copy through the host.
-    pub fn copy(&self, offset: usize, source: &Self, from: usize, len: usize) -> Result<()> {
-        // No backend is asked to copy within one allocation, which wgpu for one refuses.
-        if !std::ptr::eq(self, source) && self.copy_from(offset, source, from, len)? {
-            return Ok(());
-        }
-        let step = Tuning::current().chunk_bytes;
-        let mut staging = zeroed_vec(step.min(len))?;
-        (0..len).step_by(step).try_for_each(|done| {
-            let chunk = &mut staging[..step.min(len - done)];
-            source.read(from + done, chunk)?;
-            self.write(offset + done, chunk)
-        })
     }
 
     /// Waits for the user's work on this memory. Only a read is promised to, so this makes a short one.

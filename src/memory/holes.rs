@@ -68,6 +68,11 @@ impl Occupancy {
         (self.dropped_bytes / 3 >= self.used).then(|| self.take_dropped())
     }
 
+    fn put_back(&mut self, ranges: Vec<Range<usize>>) {
+        self.dropped_bytes += ranges.iter().map(Range::len).sum::<usize>();
+        self.dropped.extend(ranges);
+    }
+
     fn take_dropped(&mut self) -> Vec<Range<usize>> {
         let rest = Self { used: self.used, was_thinned: true, ..Self::default() };
         mem::replace(self, rest).dropped
@@ -91,10 +96,12 @@ pub(crate) fn vacate(slab: &Arc<Allocation>, range: Range<usize>) {
     let memory = slab.charge.memory();
     let work = match &slab.block {
         Block::Cuda(block) => block.pending_work(),
-        _ => Ok(PendingWork::default()),
+        _ => Ok(Some(PendingWork::default())),
     };
     let work = match work {
-        Ok(work) => work,
+        Ok(Some(work)) => work,
+        // The next drop takes these ranges along.
+        Ok(None) => return lock(occupancy).put_back(ranges),
         Err(error) => {
             return log::warn!("cannot reuse the room of dropped tensors on {memory}: {error}");
         }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::registry::{self, Location};
-use super::{cgroup, cuda, holes, ledger};
+use super::{cgroup, cuda, holes, is_pageable, ledger};
 use crate::device::{Device, Vendor};
 use crate::error::Result;
 
@@ -35,7 +35,7 @@ impl Device {
     /// on the host so does a container's.
     pub fn info(self) -> Result<DeviceInfo> {
         let location = registry::locate(self)?;
-        holes::release_pages(self.memory());
+        self.release_memory()?;
         let info = match &location {
             Location::Host | Location::Pinned => Ok(host_info(Path::new("/"))),
             Location::Cuda(ordinal) => cuda::info(*ordinal),
@@ -46,6 +46,17 @@ impl Device {
         info.software = location.is_software();
         info.vendor = self.vendor().ok().map(|(vendor, _)| vendor);
         Ok(ledger::limit_and_room(self).into_iter().fold(info, DeviceInfo::capped))
+    }
+
+    /// Gives the system all the memory that dropped tensors had on this device. It waits for the
+    /// work that was queued on them.
+    ///
+    /// Without it, a GPU keeps up to 256 MiB for the next tensors, and `pinned` memory is freed a
+    /// moment after the drop.
+    pub fn release_memory(self) -> Result<()> {
+        holes::release_pages(self.memory());
+        let released = if is_pageable(self) { Ok(()) } else { cuda::release_all(self) };
+        released.map_err(|error| error.context(format_args!("cannot release memory on {self}")))
     }
 }
 

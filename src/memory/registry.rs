@@ -167,10 +167,10 @@ pub(crate) fn synchronize(device: Device) -> Result<()> {
     landed.map_err(|error| error.context(format_args!("cannot copy to {device}")))
 }
 
-/// Makes memory that was freed on a device available to other programs.
-pub(crate) fn release_unused(device: Device) {
-    if let Some(ordinal) = device.cuda_index() {
-        cuda::trim(ordinal as usize);
+/// Makes the idle memory of a device available to other programs. It waits for no kernel.
+pub(crate) fn release_idle(device: Device) {
+    if let Err(error) = cuda::release_surplus(device) {
+        log::warn!("cannot release freed memory on {device}: {error}");
     }
 }
 

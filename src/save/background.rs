@@ -10,7 +10,7 @@ use std::{panic, process, thread};
 
 use crate::error::{Error, Result, escaped};
 use crate::memory::lock;
-use crate::store::sys;
+use crate::sys;
 
 /// How long the end of the program waits for one call of a progress callback. It may be waiting
 /// for the very thread that is exiting.

@@ -77,6 +77,15 @@ impl<'a> Cast<'a> {
         self.changes.get(tensor).is_none_or(|change| change.from == change.to)
     }
 
+    /// What `pieces` need that is not on the host, and comes over in one batch.
+    fn absent(&self, pieces: &[Piece]) -> Vec<Piece> {
+        let mut absent = Vec::new();
+        for piece in pieces.iter().filter(|piece| self.inner.host(piece.item).is_none()) {
+            absent.push(self.uncast(piece, Piece::end_of(&absent)));
+        }
+        absent
+    }
+
     /// The same elements before their cast, to go at `at`.
     fn uncast(&self, piece: &Piece, at: usize) -> Piece {
         let Change { from, to, .. } = self.changes[piece.item];
@@ -90,21 +99,24 @@ impl TensorBytes for Cast<'_> {
         self.inner.host(tensor).filter(|_| self.keeps(tensor))
     }
 
-    fn read(&mut self, pieces: &[Piece], out: &mut [u8]) -> Result<()> {
+    fn announce(&mut self, pieces: &[Piece]) {
+        if pieces.iter().all(|piece| self.keeps(piece.item)) {
+            self.inner.announce(pieces);
+        } else if let absent @ [_, ..] = &self.absent(pieces)[..] {
+            self.inner.announce(absent);
+        }
+    }
+
+    fn read(&mut self, pieces: &[Piece], out: &mut Vec<u8>) -> Result<()> {
         if pieces.iter().all(|piece| self.keeps(piece.item)) {
             return self.inner.read(pieces, out);
         }
-        // What is not on the host comes over in one batch.
-        let (mut absent, mut end) = (Vec::new(), 0);
-        for piece in pieces.iter().filter(|piece| self.inner.host(piece.item).is_none()) {
-            let piece = self.uncast(piece, end);
-            absent.push(piece);
-            end += piece.len;
-        }
-        if end > 0 {
-            self.inner.read(&absent, grow_to(&mut self.scratch, end)?)?;
+        let absent = self.absent(pieces);
+        if !absent.is_empty() {
+            self.inner.read(&absent, &mut self.scratch)?;
         }
 
+        let out = grow_to(out, Piece::end_of(pieces))?;
         let mut fetched = &self.scratch[..];
         for piece in pieces {
             let Piece { item, offset, len, .. } = self.uncast(piece, 0);

@@ -8,6 +8,7 @@ use crate::catalog::{Contents, Stored, TensorBytes};
 use crate::engine::{Observer, Piece};
 use crate::error::Result;
 use crate::load::{Listing, Load};
+use crate::memory::grow_to;
 
 /// Copies a checkpoint of any format into one that can be saved, with its ties, plain values,
 /// settings and metadata.
@@ -74,7 +75,8 @@ impl TensorBytes for Pieces<'_> {
         self.session.catalog.inputs.iter().any(|input| input.is_closed_in(folder))
     }
 
-    fn read(&mut self, pieces: &[Piece], out: &mut [u8]) -> Result<()> {
+    fn read(&mut self, pieces: &[Piece], out: &mut Vec<u8>) -> Result<()> {
+        let out = grow_to(out, Piece::end_of(pieces))?;
         for &Piece { item, offset, at, len } in pieces {
             let Job { key, recipe, dtype, .. } = self.jobs[item];
             self.reader.take_if(|_| offset == 0);

@@ -25,6 +25,10 @@ impl<'a> Copies<'a> {
         (originals, contents.tensors) = keys.unzip();
         Self { inner, originals }
     }
+
+    fn of_originals(&self, pieces: &[Piece]) -> Vec<Piece> {
+        pieces.iter().map(|&it| Piece { item: self.originals[it.item], ..it }).collect()
+    }
 }
 
 impl TensorBytes for Copies<'_> {
@@ -32,8 +36,11 @@ impl TensorBytes for Copies<'_> {
         self.inner.host(self.originals[tensor])
     }
 
-    fn read(&mut self, pieces: &[Piece], out: &mut [u8]) -> Result<()> {
-        let pieces = pieces.iter().map(|&it| Piece { item: self.originals[it.item], ..it });
-        self.inner.read(&pieces.collect::<Vec<_>>(), out)
+    fn announce(&mut self, pieces: &[Piece]) {
+        self.inner.announce(&self.of_originals(pieces));
+    }
+
+    fn read(&mut self, pieces: &[Piece], out: &mut Vec<u8>) -> Result<()> {
+        self.inner.read(&self.of_originals(pieces), out)
     }
 }

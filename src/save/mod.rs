@@ -30,7 +30,7 @@ use crate::format::{Feed, Format, Layout, denies_ties, shadowing, shards};
 use crate::store::{self, Files, Target};
 
 /// The options of [`Save`] that shape the files.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 struct Options {
     pub sync: bool,
     pub atomic: bool,

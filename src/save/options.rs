@@ -16,7 +16,7 @@ use crate::engine::{Observer, Progress};
 use crate::error::{Error, Quoted, Result};
 use crate::memory::lock;
 use crate::path::Pattern;
-use crate::tree::DeviceResident;
+use crate::tree::{DeviceResident, Lifetime};
 
 /// Where and how to save. A path alone converts into one with the defaults.
 ///
@@ -71,7 +71,14 @@ impl Save {
     pub fn new(path: impl AsRef<Path>) -> Self {
         Self {
             path: path.as_ref().into(),
-            options: Options { sync: true, atomic: true, overwrite: true, ..Options::default() },
+            options: Options {
+                sync: true,
+                atomic: true,
+                overwrite: true,
+                max_shard_bytes: None,
+                dtypes: Default::default(),
+                slash_names: false,
+            },
             metadata: BTreeMap::new(),
             observer: Observer::default(),
             on_kept: None,
@@ -285,7 +292,7 @@ impl Drop for SaveHandle {
 
 pub(crate) fn save(tree: &(impl DeviceResident + ?Sized), save: Save) -> Result<()> {
     // The snapshot comes first: it may wait for a thread that is itself about to save here.
-    let snapshot = Snapshot::take(tree).map_err(|error| save.blame(error))?;
+    let snapshot = Snapshot::take(tree, Lifetime::Borrow).map_err(|error| save.blame(error))?;
     snapshot.write(save.start())
 }
 
@@ -293,7 +300,8 @@ pub(crate) fn save_in_background(
     tree: &(impl DeviceResident + ?Sized),
     save: Save,
 ) -> Result<SaveHandle> {
-    let snapshot = Snapshot::take(tree).map_err(|error| save.blame(error))?;
+    let snapshot =
+        Snapshot::take(tree, Lifetime::OwnedAnywhere).map_err(|error| save.blame(error))?;
     let (path, started) = (save.path.clone(), save.start());
     Ok(SaveHandle(Some(Background::spawn(&path, move || snapshot.write(started))?)))
 }

@@ -15,7 +15,7 @@ use crate::catalog::read::read_all;
 use crate::error::{Quoted, Result, bail};
 use crate::load::{Listing, Load, Origin};
 use crate::tensor::{AnyTensor, Role};
-use crate::tree::{DeviceResident, Inventory, Item, Walker, WalkerMut};
+use crate::tree::{DeviceResident, Inventory, Item, Lifetime, Walker, WalkerMut};
 use crate::value::{self, Plain};
 
 /// Tensors by key, in the order in which they were stored or inserted.
@@ -88,7 +88,7 @@ impl StateDict {
 
     /// What saving `tree` would store. The tensors share their data with its leaves.
     pub(crate) fn of(tree: &(impl DeviceResident + ?Sized)) -> Result<Self> {
-        let inventory = Inventory::for_saving(tree)?;
+        let inventory = Inventory::for_saving(tree, Lifetime::OwnedInPlace)?;
         let leaves = &inventory.leaves;
         let is_parameter = |item: &Item| item.as_leaf().role() == Role::Parameter;
         let has_parameters = leaves.iter().any(is_parameter);
@@ -102,7 +102,7 @@ impl StateDict {
     }
 
     pub(crate) fn zeros_like_parameters(tree: &(impl DeviceResident + ?Sized)) -> Result<Self> {
-        let mut parameters = Inventory::of_leaves(tree)?;
+        let (_still, mut parameters) = Inventory::of_still_leaves(tree)?;
         parameters.retain(|item| item.as_leaf().is_trainable());
         if let Some(item) = parameters.iter().find(|item| !item.tensor.has_shape()) {
             bail!(Unfilled, "{} has no shape yet; load the model first", Quoted(item.path()));

@@ -8,7 +8,7 @@ use super::local::LocalFile;
 use super::{BLOCK, GAP, ReadAt};
 use crate::engine::{self, Piece};
 use crate::error::{Error, Result, bail};
-use crate::memory::{self};
+use crate::memory;
 use crate::tensor::AnyTensor;
 
 /// It prints as its name.

@@ -5,7 +5,6 @@ pub(crate) mod index;
 mod input;
 mod local;
 mod read_at;
-pub(crate) mod sys;
 mod target;
 
 use std::io::{self, Write};

@@ -11,7 +11,7 @@ use std::{fmt, panic};
 use crate::device::Device;
 use crate::engine::Observer;
 use crate::error::{Error, Result};
-use crate::memory::cuda::PendingFrees;
+use crate::memory::cuda::{PendingFrees, Streaming};
 use crate::memory::recycle::Recycler;
 use crate::tree::{self, DeviceResident};
 
@@ -27,7 +27,7 @@ type Fetch<T> = dyn Fn(&mut T, usize, &Observer) -> Result<()> + Send + Sync;
 pub struct Prefetched<'a, T> {
     source: Box<dyn Iterator<Item = Result<T>> + 'a>,
     fetch: Arc<Fetch<T>>,
-    device: Device,
+    streaming: Streaming,
     window: usize,
     /// One place for each value ahead: `None` if the worker has it, or why it never got there.
     ahead: VecDeque<Option<Error>>,
@@ -56,7 +56,7 @@ impl<'a, T: DeviceResident + Send + 'static> Prefetched<'a, T> {
         window: usize,
         fetch: impl Fn(&mut T, usize, &Observer) -> Result<()> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let fetch = Arc::new(fetch);
+        let (fetch, streaming) = (Arc::new(fetch), Streaming::to(device)?);
         let fetch_ahead = fetch.clone();
         let (jobs, inbox) = mpsc::channel::<(usize, _, PendingFrees)>();
         let (outbox, results) = mpsc::channel();
@@ -88,7 +88,7 @@ impl<'a, T: DeviceResident + Send + 'static> Prefetched<'a, T> {
         Ok(Self {
             source: Box::new(source.fuse()),
             fetch,
-            device,
+            streaming,
             window,
             ahead: VecDeque::new(),
             taken: 0,
@@ -125,7 +125,7 @@ impl<T> Iterator for Prefetched<'_, T> {
         for value in self.source.by_ref().take(self.window - self.ahead.len()) {
             let index = self.taken;
             self.taken += 1;
-            let job = value.and_then(|value| Ok((index, value, PendingFrees::on(self.device)?)));
+            let job = value.and_then(|value| Ok((index, value, self.streaming.pending_frees()?)));
             // Sending fails only if the worker has panicked, which shows below.
             self.ahead.push_back(job.map(|job| drop(worker.jobs.send(job))).err());
         }

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::load::read_deferred;
 use crate::memory::get_device;
 use crate::transfer::ToDeviceVisitor;
-use crate::tree::DeviceResident;
+use crate::tree::{self, DeviceResident};
 
 /// Brings values to a device one at a time, each while the one before it is in use.
 ///
@@ -45,7 +45,7 @@ impl Prefetch {
 
     /// A copy of each layer on the device. The layers themselves stay as they are.
     ///
-    /// What is on the device already is not copied. What is placed on `disk` is read straight to the
+    /// What is on the device already is not copied, unless it is packed. What is placed on `disk` is read straight to the
     /// device, from the checkpoint that the model was loaded from. Any parts of a model will do, in
     /// any order: `&model.h[4..]`, `model.h.iter().rev()` or `[&model.embed]`.
     pub fn layers<'a, T>(
@@ -56,11 +56,12 @@ impl Prefetch {
         T: DeviceResident + Clone + Send + 'static,
     {
         let device = self.device;
-        let copies = layers.into_iter().map(T::deep_clone);
+        let copies = layers.into_iter().map(tree::clone_to_move);
         Prefetched::new(copies, device, self.window, move |layer, index, observer| {
             (read_deferred(layer, device, observer))
                 .and_then(|()| expect_filled(layer))
                 .and_then(|()| send(layer, device, observer))
+                .and_then(|()| tree::detach_unmoved(layer))
                 .map_err(|error| {
                     error.context(format_args!("cannot fetch layer {index} of the stream"))
                 })

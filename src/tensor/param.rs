@@ -69,9 +69,9 @@ impl<T, D> Param<T, D> {
         self.grad.as_mut()
     }
 
-    /// Removes the gradient.
+    /// Removes the gradient. A [packed](crate::DeviceResident::pack) one is copied, and zeros stay.
     pub fn take_grad(&mut self) -> Option<Tensor<T, D>> {
-        self.grad.take()
+        Gradient::take(&mut self.grad).map(Tensor::wrap)
     }
 
     /// Whether optimizers should update it. A new parameter is trainable.
@@ -99,6 +99,9 @@ pub(crate) trait Gradient {
 
     fn set(&mut self, value: &AnyTensor, grad: AnyTensor) -> Result<()>;
 
+    /// The caller keeps the dtype and the rank.
+    fn put(&mut self, grad: AnyTensor);
+
     fn take(&mut self) -> Option<AnyTensor>;
 }
 
@@ -118,13 +121,28 @@ impl<T, D> Gradient for Option<Tensor<T, D>> {
                 "cannot set the gradient: the parameter has no shape until it is loaded"
             );
         }
-        let grad = value.conform(grad).map_err(|error| error.context("cannot set the gradient"))?;
+        let set = match self.get_mut().filter(|old| old.is_packed() && old.is_like(value)) {
+            Some(old) => old.assign(grad),
+            None => value.conform(grad).map(|grad| self.put(grad)),
+        };
+        set.map_err(|error| error.context("cannot set the gradient"))
+    }
+
+    fn put(&mut self, grad: AnyTensor) {
         *self = Some(Tensor::wrap(grad));
-        Ok(())
     }
 
     fn take(&mut self) -> Option<AnyTensor> {
-        Option::take(self).map(AnyTensor::from)
+        let Some(grad) = self.get_mut().filter(|grad| grad.is_packed()) else {
+            return Option::take(self).map(AnyTensor::from);
+        };
+        let copy = grad.clone();
+        let zeros = copy.check_cloned().and_then(|()| AnyTensor::zeros_like(&[grad]));
+        match zeros.and_then(|mut zeros| grad.assign(zeros.remove(0))) {
+            Ok(()) => Some(copy),
+            // The gradient stays, and the caller learns why at the first use of this.
+            Err(error) => Some(copy.failed(error)),
+        }
     }
 }
 

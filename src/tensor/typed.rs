@@ -24,7 +24,8 @@ use crate::memory::{Buffer, zeroed_vec};
 /// [`cuda`](Self::cuda) to cudarc.
 ///
 /// `clone` is O(1), and the first write to either side copies that one tensor. The data's address
-/// is stable until the tensor is cloned, moved, loaded or refilled.
+/// is stable until the tensor is cloned, moved, loaded or refilled. In a
+/// [packed](crate::DeviceResident::pack) tree only a move changes it, and `clone` copies at once.
 ///
 /// ```
 /// use paramtree::Tensor;

@@ -264,6 +264,6 @@ impl VisitorMut for Move {
 impl Drop for Move {
     fn drop(&mut self) {
         // The old tensors are gone by now, so their GPUs can give the memory back.
-        self.sources.iter().copied().for_each(memory::registry::release_unused);
+        self.sources.iter().copied().for_each(memory::registry::release_idle);
     }
 }

@@ -6,7 +6,7 @@ use super::mover::{Destination, relocate};
 use crate::device::{ArrayFamily, Device, DeviceSpec, DeviceType};
 use crate::error::Result;
 use crate::memory::get_device;
-use crate::tree::DeviceResident;
+use crate::tree::{self, DeviceResident};
 
 pub(crate) fn to_device(tree: &mut impl DeviceResident, spec: impl DeviceSpec) -> Result<()> {
     let device = get_device(spec)?;
@@ -14,8 +14,9 @@ pub(crate) fn to_device(tree: &mut impl DeviceResident, spec: impl DeviceSpec) -
 }
 
 pub(crate) fn copy_to<T: DeviceResident + Clone>(tree: &T, spec: impl DeviceSpec) -> Result<T> {
-    let mut copy = tree.deep_clone()?;
-    to_device(&mut copy, spec).map(|()| copy)
+    let mut copy = tree::clone_to_move(tree)?;
+    to_device(&mut copy, spec)?;
+    tree::detach_unmoved(&mut copy).map(|()| copy)
 }
 
 pub(crate) fn to_gpu(tree: &mut impl DeviceResident, index: Option<usize>) -> Result<()> {

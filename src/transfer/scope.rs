@@ -44,7 +44,8 @@ struct Homes {
 impl Homes {
     fn of(tree: &impl DeviceResident) -> Result<Self> {
         let (mut by_path, mut in_use) = (HashMap::new(), Vec::new());
-        for item in Inventory::of_leaves(tree)? {
+        let (_still, leaves) = Inventory::of_still_leaves(tree)?;
+        for item in leaves {
             let leaf = item.as_leaf();
             let home = if leaf.is_offloaded() {
                 Destination::Disk

@@ -7,7 +7,8 @@ use std::num::NonZero;
 use foldhash::{HashSet, HashSetExt};
 use smallvec::{SmallVec, smallvec};
 
-use super::hold::hold_still;
+use super::detach::{Lifetime, detach};
+use super::hold::{Hold, hold_still};
 use super::tie::Ties;
 use super::walk::Scope;
 use super::walker::Purpose;
@@ -20,6 +21,8 @@ use crate::value::Plain;
 
 /// A tree at one moment. Each distinct leaf and `persistent` value is listed once, in walk order,
 /// with all of its paths. No path is taken twice.
+///
+/// It shares packed tensors too, which cannot be written until it is dropped or [`detach`]ed.
 #[derive(Debug)]
 pub(crate) struct Inventory<V> {
     pub leaves: Vec<Item>,
@@ -98,11 +101,17 @@ impl Inventory<()> {
         Ok(Self::take(tree, |_, _| Ok(()))?.leaves)
     }
 
+    /// The leaves of a tree that the caller does not hold. Writers wait until the hold is dropped.
+    pub fn of_still_leaves(tree: &(impl DeviceResident + ?Sized)) -> Result<(Hold, Vec<Item>)> {
+        Self::take_still(tree, |_, _| Ok(())).map(|(still, all)| (still, all.leaves))
+    }
+
     /// All that a load's plan rests on. It shares no tensor's data.
     pub fn outline(&self) -> impl PartialEq + use<> {
         let leaves = self.leaves.iter().map(|item @ Item { id, names, tensor, .. }| {
             let form = (tensor.dtype(), tensor.rank(), tensor.has_shape(), tensor.shape().to_vec());
-            (*id, names.clone(), form, item.device_to_fill(), tensor.is_offloaded())
+            let place = (item.device_to_fill(), tensor.is_offloaded(), tensor.is_packed());
+            (*id, names.clone(), form, place)
         });
         // As text, so that a NaN equals itself.
         let settings = self.declared.settings.iter().map(|(key, it)| (key.clone(), it.to_text()));
@@ -112,11 +121,12 @@ impl Inventory<()> {
 
 impl Inventory<Plain> {
     /// Only what a save stores. The recorded settings are among the others.
-    pub fn for_saving(tree: &(impl DeviceResident + ?Sized)) -> Result<Self> {
-        let mut all = Self::take(tree, |_, value| Plain::from_serialize(&value))?;
+    pub fn for_saving(tree: &(impl DeviceResident + ?Sized), lifetime: Lifetime) -> Result<Self> {
+        let (_still, mut all) = Self::take_still(tree, |_, value| Plain::from_serialize(&value))?;
         all.leaves.retain(|leaf| saved_keys(&leaf.names).next().is_some());
         // Holding a gradient would make the next backward pass copy it.
         all.leaves.iter_mut().for_each(|leaf| leaf.grad = None);
+        detach(&mut all.leaves, lifetime)?;
         let Declarations { settings, recorded, .. } = &mut all.declared;
         *settings = mem::take(recorded).into_iter().chain(mem::take(settings)).collect();
         Ok(all)
@@ -139,7 +149,14 @@ impl<V> Inventory<V> {
         tree: &(impl DeviceResident + ?Sized),
         keep: impl FnMut(&KeyPath, Value<'_>) -> Result<V>,
     ) -> Result<Self> {
-        let _still = hold_still(tree)?;
+        Self::take_still(tree, keep).map(|(_, inventory)| inventory)
+    }
+
+    fn take_still(
+        tree: &(impl DeviceResident + ?Sized),
+        keep: impl FnMut(&KeyPath, Value<'_>) -> Result<V>,
+    ) -> Result<(Hold, Self)> {
+        let still = hold_still(tree)?;
         let mut collector = Collector {
             leaves: Vec::new(),
             values: Vec::new(),
@@ -154,7 +171,7 @@ impl<V> Inventory<V> {
         let mut inventory = Self { leaves, values, declared };
         inventory.check_paths()?;
         ties.add_aliases(&mut inventory, tree)?;
-        Ok(inventory)
+        Ok((still, inventory))
     }
 
     fn check_paths(&self) -> Result<()> {
@@ -195,8 +212,8 @@ impl<V, F: FnMut(&KeyPath, Value<'_>) -> Result<V>> Visitor for Collector<V, F> 
             None => leaves.push(Item {
                 id: leaf.id(),
                 names: smallvec![name],
-                tensor: leaf.value.clone(),
-                grad: leaf.grad.cloned().map(Box::new),
+                tensor: leaf.value.share(),
+                grad: leaf.grad.map(AnyTensor::share).map(Box::new),
                 trainable: leaf.trainable,
                 scope: leaf.scope,
             }),

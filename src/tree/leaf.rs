@@ -117,7 +117,12 @@ impl LeafMut<'_> {
         }
     }
 
-    /// Removes a parameter's gradient.
+    /// Replaces a parameter's gradient with one of its dtype and shape.
+    pub(crate) fn put_grad(&mut self, grad: AnyTensor) {
+        self.training.iter_mut().zip([grad]).for_each(|((place, _), grad)| place.put(grad));
+    }
+
+    /// Removes a parameter's gradient, as [`Param::take_grad`](crate::Param::take_grad) does.
     pub fn take_grad(&mut self) -> Option<AnyTensor> {
         self.training.as_mut()?.0.take()
     }

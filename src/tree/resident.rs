@@ -12,7 +12,7 @@ use crate::load::{Load, LoadReport};
 use crate::path::KeyPath;
 use crate::save::{self, Save, SaveHandle};
 use crate::state_dict::StateDict;
-use crate::transfer::{self, Placement};
+use crate::transfer::{self, Flat, Placement};
 
 /// A tree of tensors that can be walked, moved between devices, saved and loaded.
 ///
@@ -233,7 +233,44 @@ pub trait DeviceResident {
         transfer::on_device(self, spec, work)
     }
 
-    /// An independent copy, tied within itself as this tree is. Data is copied at its first write.
+    /// Puts the parameters into one buffer for each device and dtype, and their gradients into
+    /// another with the same layout. It is all or nothing, and needs room for the new buffers.
+    ///
+    /// From then on only a move changes their addresses, as CUDA graphs, IPC and NCCL need. A load,
+    /// `assign` and `set_grad` write into them, and a clone or a background save takes a copy at
+    /// once. Each parameter has a gradient, which starts as zeros. A buffer that is packed already
+    /// stays, unless parameters have come or gone.
+    fn pack(&mut self) -> Result<&mut Self>
+    where
+        Self: Sized,
+    {
+        transfer::pack(self).map(|()| self)
+    }
+
+    /// Calls a closure on each buffer of a [packed](Self::pack) tree, as one tensor.
+    ///
+    /// ```
+    /// use paramtree::{DeviceResident, Param, ndarray::array};
+    ///
+    /// let mut model = vec![Param::from(array![1.0_f32, 2.0]), Param::from(array![3.0])];
+    /// model.pack()?[1].set_grad(array![10.0])?;
+    /// model.for_each_flat(|mut flat| {
+    ///     let (mut values, grads) = flat.values_and_grads();
+    ///     values.view_mut::<f32>()?.scaled_add(-0.1, &grads.view()?);
+    ///     Ok(())
+    /// })?;
+    /// assert_eq!(model[1].view()?, array![2.0]);
+    /// # Ok::<(), paramtree::Error>(())
+    /// ```
+    fn for_each_flat(&mut self, each: impl FnMut(Flat<'_>) -> Result<()>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        transfer::for_each_flat(self, each)
+    }
+
+    /// An independent copy, tied within itself as this tree is. Data is copied at its first write,
+    /// or now if it is [packed](Self::pack).
     ///
     /// With `model: &mut Model`, write `(*model).deep_clone()`: the reference is a tree too, and is
     /// not `Clone`. The same goes for [`copy_to`](Self::copy_to).
@@ -264,7 +301,8 @@ pub trait DeviceResident {
 
     /// Starts saving the tree as it is now, and returns without copying a tensor.
     ///
-    /// Until the save ends, the first write to each tensor copies it. Saves to one path commit in
+    /// Until the save ends, the first write to each tensor copies it. [Packed](Self::pack) tensors
+    /// are the exception: they are copied now. Saves to one path commit in
     /// the order in which they started.
     fn save_in_background(&self, to: impl Into<Save>) -> Result<SaveHandle>
     where
@@ -273,7 +311,8 @@ pub trait DeviceResident {
         save::save_in_background(self, to.into())
     }
 
-    /// What [`save`](Self::save) would store, by key. Its tensors share their data with the leaves.
+    /// What [`save`](Self::save) would store, by key. Its tensors share their data with the leaves
+    /// that are not [packed](Self::pack).
     fn state_dict(&self) -> Result<StateDict> {
         StateDict::of(self)
     }

@@ -13,6 +13,7 @@ use super::{DeviceResident, LeafMut, Walker, WalkerMut};
 use crate::error::Result;
 use crate::memory::lock;
 use crate::path::KeyPath;
+use crate::tensor::AnyTensor;
 
 /// A node with several owners, such as two models or two threads. Within one tree it is moved
 /// once, saved once and loaded once. To tie the weights of one model,
@@ -146,9 +147,22 @@ impl<T: DeviceResident + Clone> DeviceResident for Shared<T> {
 }
 
 pub(super) fn deep_clone<T: DeviceResident + Clone>(tree: &T) -> Result<T> {
+    clone_with(tree, T::clone)
+}
+
+/// A [`deep_clone`] that is about to be moved, and so shares packed tensors too, outside of `Shared`
+/// nodes. It must be [detached](super::detach_unmoved) while `tree` is still borrowed.
+pub(crate) fn clone_to_move<T: DeviceResident + Clone>(tree: &T) -> Result<T> {
+    clone_with(tree, AnyTensor::clone_sharing)
+}
+
+fn clone_with<T: DeviceResident + Clone>(tree: &T, clone: fn(&T) -> T) -> Result<T> {
     let _still = hold_still(tree)?;
-    let (mut copy, mut idle) = (tree.clone(), Each(|_: &KeyPath, _: LeafMut<'_>| Ok(())));
-    let mut walker = WalkerMut::new(&mut idle);
+    let mut copy = clone(tree);
+    let mut check = Each(|_: &KeyPath, leaf: LeafMut<'_>| {
+        leaf.check_cloned().and(leaf.as_leaf().grad().map_or(Ok(()), AnyTensor::check_cloned))
+    });
+    let mut walker = WalkerMut::new(&mut check);
     walker.cloning = Some(Arc::new(()));
     copy.walk_mut(&mut walker)?;
     Ok(copy)

@@ -22,7 +22,7 @@ pub struct Summary(Vec<Item>);
 
 impl Summary {
     pub(super) fn new(tree: &(impl DeviceResident + ?Sized)) -> Result<Self> {
-        let mut leaves = Inventory::of_leaves(tree)?;
+        let (_still, mut leaves) = Inventory::of_still_leaves(tree)?;
         for item in &mut leaves {
             // A summary must not keep the data alive.
             if !item.tensor.is_lazy() {

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::detach::{Lifetime, detach};
 use super::{DeviceResident, Inventory, Item, Leaf};
 use crate::error::{Quoted, Result, bail, err};
 use crate::path::KeyPath;
@@ -17,7 +18,9 @@ impl Partners {
         tree: &(impl DeviceResident + ?Sized),
         other: &(impl DeviceResident + ?Sized),
     ) -> Result<Self> {
-        let leaves = Inventory::of_leaves(other)?;
+        let (still, mut leaves) = Inventory::of_still_leaves(other)?;
+        detach(&mut leaves, Lifetime::Borrow)?;
+        drop(still);
         let paths = leaves.iter().enumerate().flat_map(|(index, item)| {
             item.names.iter().map(move |name| (name.path.clone(), index))
         });
@@ -26,7 +29,8 @@ impl Partners {
             leaves.iter().filter(|item| item.is_shared()).map(|item| item.id).collect();
         let mut by_path = HashMap::new();
         let mut paired = vec![false; leaves.len()];
-        for ours in Inventory::of_leaves(tree)? {
+        let (_still, our_leaves) = Inventory::of_still_leaves(tree)?;
+        for ours in our_leaves {
             let (path, shape) = (Quoted(ours.path()), ours.tensor.shape());
             if shared.contains(&ours.id) {
                 bail!(

@@ -41,6 +41,7 @@ on_each_device! {
         a_cancelled_move_changes_nothing
         a_load_fills_a_lazy_tree_where_it_is
         a_failed_load_changes_nothing
+        packed_trees_and_loads_in_place_take_no_more_memory
         a_save_is_the_same_file_as_from_the_cpu
         initialisers_give_the_values_of_the_cpu
         placement_fills_this_device_first

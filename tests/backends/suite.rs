@@ -185,3 +185,19 @@ pub fn assign_spares_neighbours_and_clones(device: Device) -> Outcome {
     }
     Ok(())
 }
+
+pub fn packed_trees_and_loads_in_place_take_no_more_memory(device: Device) -> Outcome {
+    let folder = tempfile::tempdir()?;
+    Net::new().save(&folder)?;
+    for packs in [false, true] {
+        let mut net = Net::on(device)?;
+        if packs {
+            assert_intact(net.pack()?, device);
+        }
+        init::refill(&mut net, |_, leaf| leaf.dtype().is_float().then(|| Init::constant(7.0)))?;
+        with_room(device, 0, || net.load(paramtree::Load::new(&folder).in_place()))?;
+        assert_intact(&net, device);
+        assert_eq!(net.bias.is_packed(), packs);
+    }
+    Ok(())
+}

@@ -201,6 +201,17 @@ fn a_destroyed_buffer_or_device_is_an_error_that_changes_nothing() {
 }
 
 #[test]
+fn a_lost_device_is_opened_again() {
+    on("wgpu:0", |device| {
+        let stranded = Net::on(device)?;
+        WgpuContext::of(device)?.device().destroy();
+        assert_intact(&Net::on(device)?, device);
+        assert_eq!(stranded.bias.to_array().unwrap_err().kind(), ErrorKind::Driver);
+        Ok(())
+    });
+}
+
+#[test]
 fn mps_is_the_metal_adapter_or_says_that_there_is_none() {
     on("wgpu:0", |device| {
         assert_eq!(device.vendor()?, (Vendor::Wgpu, 0));

@@ -14,7 +14,7 @@ use crate::gpu::{self, Fault, Outcome, Setup};
 use crate::model::{Bits, MIB, Net, device};
 use crate::work::{LEN, fill, on_gpu, streams};
 
-fn saved(tree: &impl DeviceResident) -> Outcome<tempfile::TempPath> {
+pub fn saved(tree: &impl DeviceResident) -> Outcome<tempfile::TempPath> {
     let path = tempfile::Builder::new().suffix(".safetensors").tempfile()?.into_temp_path();
     tree.save(Save::new(&path).sync(false))?;
     Ok(path)

@@ -15,6 +15,7 @@ pub fn fail_each(
     change: impl Fn(&mut Net) -> Result<()>,
 ) -> Outcome<u32> {
     let state = |net: &Net| -> Outcome<_> {
+        device("cuda:0").release_memory()?;
         let held = ["cuda:0", "cuda:1", "pinned"].map(|name| device(name).allocated_bytes());
         Ok((net.devices()?, net.step, Bits::of(net)?, held, gpu.counter("live_device_bytes")))
     };
@@ -50,7 +51,7 @@ fn shrink_the_ring() -> Outcome {
     Tuning::new().chunk_bytes(MIB).ring_buffers(1).apply();
     on_gpu(1)?;
     Tuning::new().threads(2).apply();
-    Ok(())
+    Ok(device("pinned").release_memory()?)
 }
 
 /// Fails each call of a move, and checks that there were at least so many to fail.

@@ -9,7 +9,7 @@ use paramtree::{AnyTensor, DType, DeviceResident, ErrorKind, Tensor};
 
 use crate::gpu::{self, Outcome, Setup};
 use crate::model::{bytes, device, noise};
-use crate::work::{LEN, fill, on_gpu, separate_context, streams};
+use crate::work::{LEN, address, fill, on_gpu, separate_context, streams};
 
 /// Runs `check` on each pair of a created, a default and a per-thread stream. Each comes from a
 /// context object of its own, so cudarc orders nothing.
@@ -26,10 +26,6 @@ fn for_each_pair(check: impl Fn(&Arc<CudaStream>, &Arc<CudaStream>) -> Outcome) 
                 .try_for_each(|first| seconds.iter().try_for_each(|second| check(first, second)))
         });
     }
-}
-
-fn address(tensor: &Tensor<u8, Ix1>, stream: &Arc<CudaStream>) -> Outcome<u64> {
-    Ok(tensor.cuda(stream)?.device_ptr(stream).0)
 }
 
 #[test]
@@ -189,8 +185,8 @@ fn neighbours_in_a_slab_are_used_and_dropped_apart() {
     gpu::test(|_| {
         let [one, two] = streams()?;
         let [mut a, mut b, c] = [bytes(1, LEN), bytes(2, LEN), bytes(3, LEN)].copy_to("cuda:0")?;
-        assert_eq!(address(&b, &one)? - address(&a, &one)?, 1024);
-        assert_eq!(address(&a, &one)? % 256, 0);
+        assert_eq!(address::<u8>(&b, &one)? - address::<u8>(&a, &one)?, 1024);
+        assert_eq!(address::<u8>(&a, &one)? % 256, 0);
         fill(&one, &mut a.cuda_mut(&one)?, 7)?;
         fill(&two, &mut b.cuda_mut(&two)?, 8)?;
         drop(a);
@@ -251,16 +247,16 @@ fn a_stream_of_another_gpu_is_refused() {
 fn a_write_to_a_clone_copies_first_and_keeps_queued_work() {
     gpu::test(|_| {
         let ([one, two], mut original) = (streams()?, on_gpu(1)?);
-        let home = address(&original, &one)?;
+        let home = address::<u8>(&original, &one)?;
         fill(&one, &mut original.cuda_mut(&one)?, 2)?;
         let mut clone = original.clone();
-        assert_eq!(address(&clone, &two)?, home);
+        assert_eq!(address::<u8>(&clone, &two)?, home);
 
         fill(&two, &mut clone.cuda_mut(&two)?.slice_mut(1..)?, 3)?;
         assert_eq!(clone.to_bytes()?[..2], [2, 3]);
         assert_eq!(original.to_bytes()?, [2; LEN]);
         original.cuda_mut(&one)?;
-        assert_eq!(address(&original, &one)?, home);
+        assert_eq!(address::<u8>(&original, &one)?, home);
         Ok(())
     });
 }
@@ -288,7 +284,7 @@ fn a_slice_becomes_a_tensor_in_place_with_its_work_queued() {
         fill(owner, &mut slice, 2)?;
         let home = slice.device_ptr(owner).0;
         let tensor = Tensor::try_from(slice)?;
-        assert_eq!((tensor.device(), address(&tensor, reader)?), (device("cuda:0"), home));
+        assert_eq!((tensor.device(), address::<u8>(&tensor, reader)?), (device("cuda:0"), home));
         assert_eq!(device("cuda:0").allocated_bytes() - before, LEN as u64);
         assert_eq!(reader.clone_dtoh(&tensor.cuda(reader)?)?, [2; LEN]);
         Ok(())

@@ -81,11 +81,15 @@ fn memory_is_free_for_others_once_a_tree_has_left() {
         let taken = || {
             contexts.each_ref().map(|gpu| gpu.mem_get_info().map(|(free, all)| all - free).unwrap())
         };
-        let mut tensor = bytes(1, 256).copy_to("cuda:0")?;
-        assert_eq!(taken(), [256, 0]);
+        // More than a pool keeps.
+        const LEN: usize = 257 * MIB;
+        let mut tensor = paramtree::Tensor::<u8, _>::zeros(LEN)?.copy_to("cuda:0")?;
+        assert_eq!(taken(), [LEN, 0]);
         tensor.to_device("cuda:1")?;
-        assert_eq!(taken(), [0, 256]);
+        assert!(taken()[0] <= 256 * MIB && taken()[1] >= LEN);
         tensor.to_cpu()?;
+        assert!(taken()[1] <= 256 * MIB);
+        ["cuda:0", "cuda:1"].iter().try_for_each(|gpu| device(gpu).release_memory())?;
         assert_eq!(taken(), [0, 0]);
 
         drop(Net::on("cuda:0", 1)?);
@@ -134,6 +138,7 @@ fn repeated_moves_pile_up_no_events_streams_or_pinned_memory() {
         let mut round = || -> Outcome<_> {
             fill(&stream, &mut tensor.to_device("cuda:0")?.cuda_mut(&stream)?, 2)?;
             tensor.to_device("pinned")?.to_device("cuda:0")?.to_cpu()?;
+            device("cuda:0").release_memory()?;
             Ok(["live_events", "live_streams", "live_pinned_bytes", "pending_ops"]
                 .map(|name| gpu.counter(name)))
         };

@@ -5,6 +5,8 @@
 
 #[path = "../support/gpu.rs"]
 mod gpu;
+#[path = "../support/spin.rs"]
+mod spin;
 
 mod model;
 mod work;
@@ -13,9 +15,12 @@ mod absent;
 mod checkpoints;
 mod counts;
 mod faults;
+mod graphs;
 mod guards;
 mod holes;
 mod lifetime;
 mod moves;
+mod overlap;
+mod packed;
 mod peer;
 mod stand_in;

@@ -5,10 +5,11 @@ use std::panic::catch_unwind;
 use std::sync::Arc;
 use std::thread;
 
-use cudarc::driver::sys::CUresult;
+use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr, PinnedHostSlice, result};
 
 use crate::gpu::{Fault, Gpu, Outcome, Setup};
+use crate::work::{spin, streams};
 
 const LEN: usize = 4096;
 
@@ -201,18 +202,54 @@ fn fresh_memory_holds_garbage() {
 }
 
 #[test]
-fn a_pool_keeps_freed_memory_until_it_is_trimmed() {
+fn a_pool_keeps_freed_memory_and_its_bytes_up_to_its_threshold() {
     Setup::new().own_stand_in().alone().run(|_| {
-        let context = CudaContext::new(0)?;
-        let (free, _) = context.mem_get_info()?;
-        drop(uninit(&context.default_stream(), 1 << 30)?);
-        context.synchronize()?;
-        assert_eq!(context.mem_get_info()?.0, free - (1 << 30));
-        // SAFETY: the device and its pool exist.
-        unsafe {
-            result::mem_pool::trim_to(result::device::get_mem_pool(context.cu_device())?, 0)?
+        let stream = CudaContext::new(0)?.default_stream();
+        let (free, _) = stream.context().mem_get_info()?;
+        for (mut threshold, kept) in [(0, 0), (u64::MAX, LEN)] {
+            let attribute = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+            // SAFETY: the device and its pool exist, and the attribute is a `u64`.
+            unsafe {
+                let pool = result::device::get_mem_pool(stream.context().cu_device())?;
+                result::mem_pool::set_attribute(pool, attribute, (&raw mut threshold).cast())?;
+            }
+            drop(stream.clone_htod(&[1_u8; LEN])?);
+            stream.synchronize()?;
+            assert_eq!(stream.context().mem_get_info()?.0, free - kept);
+            assert_eq!(stream.clone_dtoh(&uninit(&stream, LEN)?)? == [1; LEN], kept > 0);
+            stream.synchronize()?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn each_stream_has_a_clock_and_a_thread_takes_the_time_of_what_it_waits_for() {
+    Setup::new().own_stand_in().alone().run(|gpu| {
+        let [short, long] = streams()?;
+        [(&short, 30), (&long, 100), (&long, 100)].iter().try_for_each(|&(on, ms)| spin(on, ms))?;
+        short.synchronize()?;
+        assert_eq!(gpu.counter("clock_ms"), 30);
+        drop(pinned(long.context(), 1)?);
+        assert_eq!(gpu.counter("clock_ms"), 200, "freeing pinned memory waits for the GPU");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_query_on_another_thread_spoils_a_global_capture_only() {
+    use sys::CUstreamCaptureMode::*;
+    only_the_careless_run_is_reported(Setup::new().own_stand_in(), |careful| {
+        let [stream] = streams()?;
+        let event = stream.record_event(None)?;
+        let mode = if careful {
+            CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        } else {
+            CU_STREAM_CAPTURE_MODE_GLOBAL
         };
-        assert_eq!(context.mem_get_info()?.0, free);
+        stream.begin_capture(mode)?;
+        thread::scope(|scope| drop(scope.spawn(|| event.is_complete())));
+        assert_eq!(crate::graphs::end_capture(&stream).is_ok(), careful);
         Ok(())
     });
 }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::{CudaContext, CudaStream, DevicePtrMut, result, sys};
+use cudarc::driver::{CudaContext, CudaEvent, CudaStream, DevicePtr, DevicePtrMut, result, sys};
 use paramtree::ndarray::{Array1, Ix1};
-use paramtree::{DeviceResident, Tensor};
+use paramtree::{AnyTensor, DeviceResident, Element, Tensor};
 
 use crate::gpu::Outcome;
+pub use crate::spin::spin;
 
 pub const LEN: usize = 1000;
 
@@ -34,11 +35,22 @@ pub fn on_gpu(value: u8) -> Outcome<Tensor<u8, Ix1>> {
     Ok(Tensor::from(Array1::from_elem(LEN, value)).copy_to("cuda:0")?)
 }
 
-/// Queues a write, as a kernel would.
+/// Queues far more work than any test takes to do its own, and gives the event at its end.
+pub fn keep_busy(stream: &CudaStream) -> Outcome<CudaEvent> {
+    spin(stream, 1500)?;
+    Ok(stream.record_event(None)?)
+}
+
+/// Queues a write, as a kernel would. It comes late enough that whoever does not wait misses it.
 pub fn fill(stream: &CudaStream, to: &mut impl DevicePtrMut<u8>, value: u8) -> Outcome {
+    spin(stream, 20)?;
     stream.context().bind_to_thread()?;
     let len = to.len();
     let (address, _until_queued) = to.device_ptr_mut(stream);
     // SAFETY: the address is that of `len` bytes, lent for work on this stream.
     Ok(unsafe { result::memset_d8_async(address, value, len, stream.cu_stream()) }?)
+}
+
+pub fn address<T: Element>(tensor: &AnyTensor, stream: &Arc<CudaStream>) -> Outcome<u64> {
+    Ok(tensor.cuda::<T>(stream)?.device_ptr(stream).0)
 }

@@ -1,5 +1,5 @@
 //! A C interface to a few tensor calls, through which tests/python/exchange.py trades tensors with
-//! NumPy and PyTorch. A handle is a boxed tensor, and null is a failure.
+//! NumPy, PyTorch and JAX. A handle is a boxed tensor, and null is a failure.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_void};
@@ -28,6 +28,20 @@ extern "C" fn tensor_lend(tensor: &AnyTensor) -> *mut c_void {
 #[unsafe(no_mangle)]
 extern "C" fn tensor_give(tensor: Box<AnyTensor>) -> *mut c_void {
     report(DlPack::writable(*tensor, Stream::DEFAULT)).map_or(ptr::null_mut(), DlPack::into_raw)
+}
+
+/// `managed` is a `DLManagedTensor*`, on the same terms.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tensor_import_unversioned(managed: *mut c_void) -> Option<Box<AnyTensor>> {
+    // SAFETY: the caller's promise.
+    let pack = unsafe { DlPack::from_raw_unversioned(managed, Stream::DEFAULT) };
+    report(pack.and_then(DlPack::into_tensor)).map(Box::new)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tensor_lend_unversioned(tensor: &AnyTensor) -> *mut c_void {
+    let pack = report(DlPack::read_only(tensor, Stream::DEFAULT));
+    pack.map_or(ptr::null_mut(), DlPack::into_raw_unversioned)
 }
 
 /// A copy in memory that Rust allocated.

@@ -15,6 +15,7 @@ const LEN: usize = 64;
 
 /// Queues a write of `byte` to each byte of `LEN` elements.
 fn fill(stream: &CudaStream, address: u64, byte: u8) -> Outcome {
+    crate::spin::spin(stream, 20)?;
     stream.context().bind_to_thread()?;
     // SAFETY: the callers' tensors are that long.
     Ok(unsafe { result::memset_d8_async(address, byte, 2 * LEN, stream.cu_stream()) }?)

@@ -7,3 +7,5 @@ mod export;
 mod gpu;
 mod import;
 mod peer;
+#[path = "../support/spin.rs"]
+mod spin;

@@ -60,7 +60,14 @@ fn a_load_in_place_checks_first_and_never_leaves_stale_data() -> Result<()> {
     failure(ErrorKind::Mismatch, model.load(load.clone().ignore("3")));
     assert!(contents(&model) == before);
 
-    failure(ErrorKind::Cancelled, model.load(load.progress(|_| ControlFlow::Break(()))));
+    failure(ErrorKind::Cancelled, model.load(load.clone().progress(|_| ControlFlow::Break(()))));
+    assert!(contents(&model) == before);
+
+    let once_begun = load.progress(|at| match at.done() {
+        0 => ControlFlow::Continue(()),
+        _ => ControlFlow::Break(()),
+    });
+    failure(ErrorKind::Cancelled, model.load(once_begun));
     assert!(model.iter().all(|leaf| leaf.is_lazy() && leaf.shape() == [256, 256]));
     Ok(())
 }

@@ -1,19 +1,22 @@
-"""Trades tensors with NumPy and PyTorch over DLPack, through tests/dlpack/bridge.rs.
+"""Trades tensors with NumPy, PyTorch and JAX over DLPack, through tests/dlpack/bridge.rs.
 
 Usage: exchange.py LIBRARY
 """
 
 import ctypes
+import gc
 import sys
 import weakref
 from ctypes import c_bool, c_char_p, c_float, c_uint64, c_void_p, py_object
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import torch
 from torch.utils.dlpack import from_dlpack
 
 FRESH, USED = b"dltensor_versioned", b"used_dltensor_versioned"
+OLD_FRESH, OLD_USED = b"dltensor", b"used_dltensor"
 
 # PyDLL keeps the GIL during a call, and a producer's deleter may need it.
 rust = ctypes.PyDLL(sys.argv[1])
@@ -24,7 +27,7 @@ def declare(function: Any, result: Any, *arguments: Any) -> None:
     function.restype, function.argtypes = result, arguments
 
 
-for name in ["import", "lend", "give", "copy", "f32_address"]:
+for name in ["import", "import_unversioned", "lend", "lend_unversioned", "give", "copy", "f32_address"]:
     declare(getattr(rust, f"tensor_{name}"), c_void_p, c_void_p)
 declare(rust.tensor_has_dtype, c_bool, c_void_p, c_char_p)
 declare(rust.tensor_f32_fill, c_bool, c_void_p, c_float)
@@ -32,6 +35,7 @@ declare(rust.tensor_drop, None, c_void_p)
 declare(rust.allocated_bytes, c_uint64)
 declare(python.PyCapsule_New, py_object, c_void_p, c_char_p, c_void_p)
 declare(python.PyCapsule_GetPointer, c_void_p, py_object, c_char_p)
+declare(python.PyCapsule_IsValid, c_bool, py_object, c_char_p)
 declare(python.PyCapsule_SetName, ctypes.c_int, py_object, c_char_p)
 
 
@@ -45,6 +49,10 @@ class Ours:
     @classmethod
     def take(cls, theirs: Any) -> "Ours":
         capsule = theirs.__dlpack__(max_version=(1, 3))
+        if python.PyCapsule_IsValid(capsule, OLD_FRESH):
+            managed = python.PyCapsule_GetPointer(capsule, OLD_FRESH)
+            python.PyCapsule_SetName(capsule, OLD_USED)
+            return cls(rust.tensor_import_unversioned(managed))
         managed = python.PyCapsule_GetPointer(capsule, FRESH)
         python.PyCapsule_SetName(capsule, USED)
         return cls(rust.tensor_import(managed))
@@ -58,7 +66,9 @@ class Ours:
     def fill(self, value: float) -> None:
         assert rust.tensor_f32_fill(self.handle, value)
 
-    def __dlpack__(self, **_: object) -> Any:
+    def __dlpack__(self, max_version: object = None, **_: object) -> Any:
+        if max_version is None:
+            return python.PyCapsule_New(rust.tensor_lend_unversioned(self.handle), OLD_FRESH, None)
         managed = (rust.tensor_give if self.give else rust.tensor_lend)(self.handle)
         if self.give:
             self.handle = None
@@ -149,6 +159,31 @@ def check_every_dtype_means_the_same_on_both_sides() -> None:
         if dtype in common:
             array = np.from_dlpack(Ours.take(tensor.numpy()))
             assert (array.dtype.name, array.ctypes.data) == (dtype, tensor.data_ptr()), dtype
+
+
+def check_jax_shares_memory_both_ways_and_is_never_written_to() -> None:
+    array = jnp.arange(12.0).reshape(3, 4).block_until_ready()
+    ours = Ours.take(array)
+    assert ours.address() == array.unsafe_buffer_pointer()
+    assert np.array_equal(np.from_dlpack(ours), ramp())
+    ours.fill(7.0)
+    assert np.array_equal(array, ramp())
+
+    back = jnp.from_dlpack(ours)
+    assert back.unsafe_buffer_pointer() == ours.address()
+    del ours
+    assert back.shape == (3, 4) and back.sum() == 84
+    del back
+    gc.collect()
+
+
+def check_jax_dtypes_mean_the_same() -> None:
+    for dtype in ["bfloat16", "float16", "int32", "uint8", "bool"]:
+        array = jnp.array([0, 1, 2, 96]).astype(dtype)
+        ours = Ours.take(array)
+        assert rust.tensor_has_dtype(ours.handle, dtype.encode()), dtype
+        assert np.array_equal(jnp.from_dlpack(ours.copy()), array), dtype
+    gc.collect()
 
 
 def main() -> None:

@@ -53,13 +53,14 @@ fn many_small_tensors_come_down_in_few_copies() {
 #[test]
 fn a_gpu_model_is_never_whole_on_the_host() {
     Setup::new().strict().run(|gpu| {
-        let mut model = Model::with_width(1, 2 << 20);
+        let mut model = Model::with_width(1, 8 << 20);
         model.to_device("cuda:0")?;
         let folder = tempdir()?;
         let before = gpu.counter("d2h_bytes");
         model.save(Save::new(&folder).sync(false).progress(move |progress| {
             let ahead = Gpu::open().counter("d2h_bytes") - before - progress.done();
-            assert!(ahead <= 8 << 20, "{ahead} bytes wait on the host");
+            // One chunk is being written, and three are on their way.
+            assert!(ahead <= 16 << 20, "{ahead} bytes wait on the host");
             Continue(())
         }))?;
         assert_eq!(step_at(&folder), 1);

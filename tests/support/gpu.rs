@@ -70,13 +70,21 @@ pub struct Setup {
     gpus: usize,
     strict: bool,
     own_stand_in: bool,
+    kernels: bool,
     alone: bool,
     vars: Vec<(&'static str, OsString)>,
 }
 
 impl Setup {
     pub fn new() -> Self {
-        Self { gpus: 1, strict: false, own_stand_in: false, alone: false, vars: Vec::new() }
+        Self {
+            gpus: 1,
+            strict: false,
+            own_stand_in: false,
+            kernels: false,
+            alone: false,
+            vars: Vec::new(),
+        }
     }
 
     /// At least this many GPUs. With 0, the driver is not started before the test.
@@ -92,6 +100,11 @@ impl Setup {
     /// What only the stand-in in `tests/stand-in` has: UUIDs as names, or `peer_copies`, say.
     pub fn own_stand_in(self) -> Self {
         Self { own_stand_in: true, ..self.strict() }
+    }
+
+    /// Kernels and graphs, which a real GPU and the stand-in in `tests/stand-in` have.
+    pub fn kernels(self) -> Self {
+        Self { kernels: true, ..self }
     }
 
     /// A process of its own, for peaks and for whatever the library does only once.
@@ -118,7 +131,7 @@ impl Setup {
         self.gpus(2).own_stand_in().env("STRICT_CUDA_CORRUPT_PEER", "1")
     }
 
-    /// A link that carries nothing, between pools that hand out old bytes.
+    /// A link that carries nothing, between pools that hand out old bytes. Ours always do.
     pub fn dead_peer(self) -> Self {
         self.gpus(2).env("STRICT_CUDA_DEAD_PEER", "1").env("STRICT_CUDA_STALE", "1")
     }
@@ -150,6 +163,9 @@ impl Setup {
         }
         if self.own_stand_in && gpu.try_counter("peer_copies").is_none() {
             return skip("the stand-in in tests/stand-in");
+        }
+        if self.kernels && !gpu.has_kernels() {
+            return skip("a driver that launches kernels");
         }
         assert!(self.gpus == 0 || gpu.count() > 0, "the driver has no GPU");
         if self.gpus > 0 && gpu.count() < self.gpus {
@@ -255,6 +271,10 @@ impl Gpu {
         self.controls.is_some()
     }
 
+    pub fn has_kernels(&self) -> bool {
+        !self.is_strict() || self.try_counter("clock_ms").is_some()
+    }
+
     /// One of the counters in `tests/stand-in/src/ledger.rs`.
     pub fn counter(&self, name: &str) -> u64 {
         self.try_counter(name).unwrap_or_else(|| panic!("the driver has no counter `{name}`"))
@@ -317,6 +337,11 @@ impl Gpu {
 
     fn finish_all(&self) {
         for ordinal in 0..self.count() {
+            format!("cuda:{ordinal}")
+                .parse::<paramtree::Device>()
+                .unwrap()
+                .release_memory()
+                .unwrap();
             CudaContext::new(ordinal).and_then(|context| context.synchronize()).unwrap();
         }
     }

@@ -10,7 +10,7 @@ use crate::device::Device;
 use crate::dtype::{DType, byte_len};
 use crate::engine::{self, Filler, Observer, Piece, Request};
 use crate::error::Result;
-use crate::memory::{grow_to, lock};
+use crate::memory::{Buffer, grow_to, lock};
 use crate::store::Input;
 use crate::tensor::AnyTensor;
 use crate::value::Plain;
@@ -29,6 +29,13 @@ impl Job<'_> {
     #[inline]
     pub fn byte_len(&self) -> Result<usize> {
         byte_len(self.dtype, self.recipe.shape()).map_err(|error| error.at(self.key))
+    }
+
+    /// The input that it starts in, and where.
+    pub fn position(&self, catalog: &Catalog) -> (usize, u64) {
+        let view = self.recipe.first_view();
+        let blob = &catalog.blobs[view.blob];
+        (blob.input, blob.start.saturating_add(view.offset))
     }
 }
 
@@ -71,6 +78,29 @@ pub(crate) fn read_scalars(catalog: &Catalog, tensors: &[(&str, &Recipe)]) -> Re
     places.into_iter().map(element).collect()
 }
 
+/// Reads each job into the target of its length and memory, as [`engine::refill`] does.
+pub(crate) fn read_into(
+    catalog: &Catalog,
+    jobs: &[Job<'_>],
+    targets: &mut Vec<Buffer>,
+    observer: &Observer,
+) -> Result<()> {
+    match catalog.holds_tensors() {
+        true => tensors::read_into(catalog, jobs, targets, observer),
+        false => refill_stored(catalog, jobs, targets, observer),
+    }
+}
+
+pub(super) fn refill_stored(
+    catalog: &Catalog,
+    jobs: &[Job<'_>],
+    targets: &mut Vec<Buffer>,
+    observer: &Observer,
+) -> Result<()> {
+    let order: Vec<_> = (0..jobs.len()).collect();
+    run(catalog, jobs, &order, |batch| engine::refill(targets, batch.requests, observer, batch))
+}
+
 pub(super) fn read_stored(
     catalog: &Catalog,
     jobs: &[Job<'_>],
@@ -78,16 +108,31 @@ pub(super) fn read_stored(
 ) -> Result<Vec<AnyTensor>> {
     // Memory is laid out in the order of the file, so that neighbours share a read, and a cold
     // disk is read from front to back.
-    let position = |&n: &usize| {
-        let view = jobs[n].recipe.first_view();
-        let blob = &catalog.blobs[view.blob];
-        (blob.input, blob.start.saturating_add(view.offset))
-    };
+    let position = |&n: &usize| jobs[n].position(catalog);
     let mut order: Vec<_> = (0..jobs.len()).collect();
     if !order.is_sorted_by_key(position) {
         order.sort_by_cached_key(position);
     }
 
+    let made =
+        run(catalog, jobs, &order, |batch| engine::produce(batch.requests, observer, batch))?;
+    let mut buffers = vec![None; jobs.len()];
+    order.iter().zip(made).for_each(|(&n, buffer)| buffers[n] = Some(buffer));
+
+    let mut tensors = Vec::with_capacity(jobs.len());
+    tensors.extend(jobs.iter().zip(buffers.into_iter().flatten()).map(|(job, buffer)| {
+        AnyTensor::from_buffer(job.dtype, job.recipe.shape(), job.device, buffer)
+    }));
+    Ok(tensors)
+}
+
+/// Has `fill` read the jobs, which are its items in that `order`, and verifies what it read.
+fn run<T>(
+    catalog: &Catalog,
+    jobs: &[Job<'_>],
+    order: &[usize],
+    fill: impl FnOnce(&Batch<'_>) -> Result<T>,
+) -> Result<T> {
     let session = Session::batched(catalog, jobs)?;
     let mut requests = Vec::with_capacity(jobs.len());
     for job in order.iter().map(|&n| &jobs[n]) {
@@ -97,18 +142,9 @@ pub(super) fn read_stored(
         requests.push(Request { device, len, in_order });
     }
     let (unfinished, scratches) = Default::default();
-    let batch = Batch { session, jobs, order: &order, requests: &requests, unfinished, scratches };
-    let mut buffers = vec![None; jobs.len()];
-    for (&n, buffer) in order.iter().zip(engine::produce(&requests, observer, &batch)?) {
-        buffers[n] = Some(buffer);
-    }
-    batch.session.verify_partly_read(jobs)?;
-
-    let mut tensors = Vec::with_capacity(jobs.len());
-    tensors.extend(jobs.iter().zip(buffers.into_iter().flatten()).map(|(job, buffer)| {
-        AnyTensor::from_buffer(job.dtype, job.recipe.shape(), job.device, buffer)
-    }));
-    Ok(tensors)
+    let batch = Batch { session, jobs, order, requests: &requests, unfinished, scratches };
+    let filled = fill(&batch)?;
+    batch.session.verify_partly_read(jobs).map(|()| filled)
 }
 
 struct Batch<'a> {

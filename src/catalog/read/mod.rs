@@ -12,7 +12,7 @@ mod reader;
 mod strided;
 mod tensors;
 
-pub(crate) use batch::{Job, check_all, read_all, read_scalars, total_bytes};
+pub(crate) use batch::{Job, check_all, read_all, read_into, read_scalars, total_bytes};
 pub(crate) use checksum::Verified;
 pub(crate) use held::Held;
 pub(crate) use reader::{Reader, Session};

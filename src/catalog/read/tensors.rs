@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::batch::read_stored;
+use super::batch::{read_stored, refill_stored};
 use super::{Job, Recipe, total_bytes};
 use crate::catalog::{Blob, Catalog, View};
 use crate::device::Device;
-use crate::engine::Observer;
+use crate::dtype::DType;
+use crate::engine::{self, Observer};
 use crate::error::Result;
+use crate::memory::Buffer;
 use crate::store::Input;
 use crate::tensor::AnyTensor;
 
@@ -44,6 +46,30 @@ pub(super) fn check_filled(catalog: &Catalog, jobs: &[Job<'_>]) -> Result<()> {
     Ok(())
 }
 
+/// The tensor that a job wants as it is, if it does.
+fn unchanged<'a>(catalog: &'a Catalog, job: &Job<'_>) -> Option<&'a AnyTensor> {
+    let Recipe::View(view) = job.recipe else { return None };
+    let tensor = catalog.tensor(view)?;
+    let is_whole = view.strides.is_none() && *view.shape == *tensor.shape();
+    (is_whole && job.dtype == view.dtype).then_some(tensor)
+}
+
+/// Copies straight between devices, unless a tensor has to be changed on the host.
+pub(super) fn read_into(
+    catalog: &Catalog,
+    jobs: &[Job<'_>],
+    targets: &mut Vec<Buffer>,
+    observer: &Observer,
+) -> Result<()> {
+    // A kernel may have left any byte in a `bool`, and the reader mends those.
+    let as_it_is =
+        |job: &Job<'_>| unchanged(catalog, job)?.buffer().ok().filter(|_| job.dtype != DType::Bool);
+    match jobs.iter().map(as_it_is).collect::<Option<Vec<_>>>() {
+        Some(sources) => engine::copy_into(targets, &sources, observer),
+        None => refill_stored(&on_host(catalog, jobs)?, jobs, targets, observer),
+    }
+}
+
 /// Shares or moves the tensors that are wanted as they are, and reads the others.
 pub(super) fn read(
     catalog: &Catalog,
@@ -51,12 +77,7 @@ pub(super) fn read(
     observer: &Observer,
 ) -> Result<Vec<AnyTensor>> {
     check_filled(catalog, jobs)?;
-    let unchanged = |job: &Job<'_>| {
-        let Recipe::View(view) = job.recipe else { return None };
-        let tensor = catalog.tensor(view)?;
-        let is_whole = view.strides.is_none() && *view.shape == *tensor.shape();
-        (is_whole && job.dtype == view.dtype).then_some((tensor, job.device))
-    };
+    let unchanged = |job: &Job<'_>| unchanged(catalog, job).map(|tensor| (tensor, job.device));
     let kept: Vec<_> = jobs.iter().filter_map(unchanged).collect();
     let changed: Vec<_> = jobs.iter().filter(|job| unchanged(job).is_none()).copied().collect();
 

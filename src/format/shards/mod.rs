@@ -14,7 +14,8 @@ use crate::catalog::Catalog;
 use crate::error::{Error, Quoted, Result, bail, first_few};
 use crate::format::Format;
 use crate::store::index::check_relative;
-use crate::store::{self, Index, Input, sys};
+use crate::store::{self, Index, Input};
+use crate::sys;
 
 /// Lists the set whose index is at `path`.
 pub(super) fn read(index: &Index, path: &Path, budget: &Budget) -> Result<(Format, Catalog)> {

@@ -1,7 +1,7 @@
 //! Sharing host and CUDA tensors with NumPy, PyTorch, CuPy, JAX and others, without a copy.
 //!
 //! A [`DlPack`] owns one `DLManagedTensorVersioned`, the struct in a `dltensor_versioned` capsule.
-//! The memory lives until both sides have let go.
+//! JAX needs the [older struct](DlPack::into_raw_unversioned). The memory lives until both sides have let go.
 //!
 //! ```
 //! use paramtree::dlpack::{DlPack, Stream};
@@ -23,6 +23,7 @@
 mod codes;
 mod import;
 mod stream;
+mod unversioned;
 
 use std::ffi::c_void;
 use std::{fmt, ptr};
@@ -46,7 +47,7 @@ pub struct DlPack {
 }
 
 impl DlPack {
-    /// Exports a tensor with the read-only flag, and never copies it.
+    /// Exports a tensor with the read-only flag, and copies it only if it is packed.
     ///
     /// The export counts as a clone: a later write to the tensor copies it first, so the consumer
     /// keeps today's values. The consumer must not write. PyTorch does not enforce the flag, so

@@ -1,26 +1,39 @@
 //! Allocations on a GPU.
 
 use std::any::Any;
-use std::sync::{Arc, Mutex};
+use std::mem;
+use std::sync::{Arc, Mutex, OnceLock};
 
-use cudarc::driver::{CudaSlice, result, sys};
+use cudarc::driver::{CudaSlice, DriverError, result, sys};
 
+use super::chores;
 use super::context::Context;
 use super::driver::{self, Gpu};
 use super::queue::Queue;
-use super::users::{Lease, PendingWork, Users};
+use super::users::{Access, Lease, PendingWork, Users};
 use crate::error::{Result, err};
 use crate::memory::lock;
 
 /// One allocation, freed after all work that is known to use it.
 pub(crate) struct DeviceBlock {
-    pub(super) gpu: Gpu,
-    start: sys::CUdeviceptr,
+    pub(super) gpu: &'static Gpu,
+    /// Set by [`allocate`](Self::allocate).
+    start: OnceLock<Result<sys::CUdeviceptr, DriverError>>,
     len: usize,
     /// The streams that used tensors which have since been dropped.
     outlasts: Mutex<Vec<Arc<Lease>>>,
-    /// Another framework's hold on the memory, which frees it in our place when dropped.
-    owner: Option<Box<dyn Any + Send + Sync>>,
+    owner: Owner,
+}
+
+/// Who gave the memory, and takes it back.
+enum Owner {
+    OurPool,
+    /// The pool of an adopted slice.
+    OtherPool,
+    Driver,
+    /// Another framework's hold on it, which frees it when dropped.
+    #[cfg_attr(not(feature = "dlpack"), expect(dead_code))]
+    Framework(#[expect(dead_code, reason = "it is only dropped")] Box<dyn Any + Send + Sync>),
 }
 
 /// A place in a block, and who uses the tensor there.
@@ -38,18 +51,32 @@ impl Span<'_> {
 }
 
 impl DeviceBlock {
-    /// The contents are arbitrary, and only our own stream may touch them before it is waited for.
-    pub fn allocate(ordinal: usize, len: usize) -> Result<Self> {
+    /// A block that has yet to be [allocated](Self::allocate). IPC refuses `pooled` memory.
+    pub fn new(ordinal: usize, len: usize, pooled: bool) -> Result<Self> {
         let gpu = Gpu::open(ordinal)?;
-        let _current = gpu.stream.context.enter()?;
-        let start = match (len, gpu.has_pools) {
-            (0, _) => 0,
-            // SAFETY: the stream is alive, and its context is current.
-            (_, true) => unsafe { result::malloc_async(gpu.stream.raw, len) }?,
-            // SAFETY: the context is current.
-            (_, false) => unsafe { result::malloc_sync(len) }?,
+        let owner = if pooled && gpu.pool.is_some() { Owner::OurPool } else { Owner::Driver };
+        Ok(Self { gpu, start: OnceLock::new(), len, outlasts: Mutex::default(), owner })
+    }
+
+    /// Gets the memory, at the first call. Its contents are arbitrary, and only our own stream may
+    /// touch them before it is waited for.
+    pub fn allocate(&self) -> Result<()> {
+        let Gpu { stream, pool, .. } = self.gpu;
+        let attempt = || {
+            let _current = stream.context.enter()?;
+            match (pool, &self.owner) {
+                _ if self.len == 0 => Ok(0),
+                (Some(pool), Owner::OurPool) => pool.allocate(self.len, *stream),
+                // SAFETY: the context is current.
+                _ => unsafe { result::malloc_sync(self.len) },
+            }
         };
-        Ok(Self { gpu, start, len, outlasts: Mutex::default(), owner: None })
+        // Dropped tensors may hold the room until their kernels have run.
+        let again = |error| match self.gpu.finish_frees() {
+            Ok(true) => attempt(),
+            _ => Err(error),
+        };
+        Ok(self.start.get_or_init(|| attempt().or_else(again)).map(drop)?)
     }
 
     /// Takes over a slice's memory. Its stream counts as the last to write.
@@ -61,7 +88,8 @@ impl DeviceBlock {
         let (gpu, len, users) = (Gpu::open(slice.ordinal())?, slice.num_bytes(), Users::default());
         // The block keeps the lease for good: the memory may belong to that stream's context.
         let outlasts = Mutex::new(vec![users.write(slice.stream())?]);
-        Ok((Self { gpu, start: slice.leak(), len, outlasts, owner: None }, users))
+        let owner = if gpu.pool.is_some() { Owner::OtherPool } else { Owner::Driver };
+        Ok((Self { gpu, start: Ok(slice.leak()).into(), len, outlasts, owner }, users))
     }
 
     /// # Safety
@@ -69,12 +97,13 @@ impl DeviceBlock {
     /// While `owner` lives, `start` is the address of `len` bytes on `gpu`.
     #[cfg(feature = "dlpack")]
     pub(super) unsafe fn borrowed(
-        gpu: Gpu,
+        gpu: &'static Gpu,
         start: sys::CUdeviceptr,
         len: usize,
         owner: Box<dyn Any + Send + Sync>,
     ) -> Self {
-        Self { gpu, start, len, outlasts: Mutex::default(), owner: Some(owner) }
+        let (start, owner) = (Ok(start).into(), Owner::Framework(owner));
+        Self { gpu, start, len, outlasts: Mutex::default(), owner }
     }
 
     pub fn ordinal(&self) -> usize {
@@ -83,7 +112,7 @@ impl DeviceBlock {
 
     /// Puts the free after the work of a dropped tensor's users.
     pub fn outlast(&self, users: Users) {
-        users.add_to(&mut lock(&self.outlasts));
+        users.add_to(Access::Write, &mut lock(&self.outlasts));
     }
 
     /// Whether a stream has used any of the tensors that were dropped from this block.
@@ -91,49 +120,81 @@ impl DeviceBlock {
         !lock(&self.outlasts).is_empty()
     }
 
-    /// The work that those streams have queued so far.
-    pub fn pending_work(&self) -> Result<PendingWork> {
+    /// The work that those streams have queued so far, unless one is being captured.
+    pub fn pending_work(&self) -> Result<Option<PendingWork>> {
         PendingWork::on(&lock(&self.outlasts))
     }
 
-    /// Queues copies on this block's GPU, and waits for them.
+    /// Queues copies to this block's GPU, and waits for them.
     pub fn queue<'env>(&self, add: impl FnOnce(&mut Queue<'env>) -> Result<()>) -> Result<()> {
-        Queue::run(self.gpu, add)
+        Queue::run(self.gpu.stream, add)
+    }
+
+    /// The same for copies to the host, which then hold up no upload.
+    pub fn downloads<'env>(&self, add: impl FnOnce(&mut Queue<'env>) -> Result<()>) -> Result<()> {
+        Queue::run(self.gpu.downloads, add)
     }
 
     /// The address of `len` bytes at `offset`.
     pub(super) fn address(&self, offset: usize, len: usize) -> sys::CUdeviceptr {
         assert!(offset <= self.len && len <= self.len - offset);
-        self.start + offset as u64
-    }
-
-    fn free(&mut self) -> Result<()> {
-        let users = lock(&self.outlasts);
-        // Only a block that was never handed out can have copies of ours in flight.
-        let stream = if users.is_empty() { self.gpu.stream } else { self.gpu.frees };
-        let _current = stream.context.enter()?;
-        users.iter().try_for_each(|user| stream.follow(user.stream()))?;
-        if self.owner.is_some() {
-            Ok(stream.synchronize()?)
-        } else if self.gpu.has_pools {
-            // SAFETY: the free is queued behind every use of the block.
-            Ok(unsafe { result::free_async(self.start, stream.raw) }?)
-        } else {
-            stream.synchronize()?;
-            // SAFETY: every use of the block has finished.
-            Ok(unsafe { result::free_sync(self.start) }?)
-        }
+        self.start.get().and_then(|start| start.ok()).expect("it was allocated") + offset as u64
     }
 }
 
 impl Drop for DeviceBlock {
     fn drop(&mut self) {
-        if self.start != 0
-            && let Err(error) = self.free()
-        {
+        let Some(&Ok(start @ 1..)) = self.start.get() else { return };
+        let users = mem::take(&mut *lock(&self.outlasts));
+        let owner = Some(mem::replace(&mut self.owner, Owner::Driver));
+        let mut dropped = Dropped { gpu: self.gpu, start, len: self.len, users, owner };
+        // The driver waits for the whole GPU before it frees memory that is in no pool.
+        if matches!(dropped.owner, Some(Owner::Driver)) || !dropped.try_free() {
+            chores::defer(move || dropped.try_free());
+        }
+    }
+}
+
+/// Memory that no tensor has any more.
+struct Dropped {
+    gpu: &'static Gpu,
+    start: sys::CUdeviceptr,
+    len: usize,
+    users: Vec<Arc<Lease>>,
+    owner: Option<Owner>,
+}
+
+impl Dropped {
+    /// Says `false` if a stream that used it is being captured, so that this has to come later.
+    fn try_free(&mut self) -> bool {
+        let Some(work) = PendingWork::on(&self.users).transpose() else { return false };
+        if let Err(error) = work.and_then(|work| self.free_after(&work)) {
             // Work on the memory may still be queued, so its owner must not free it either.
-            std::mem::forget(self.owner.take());
+            mem::forget(self.owner.take());
             log::warn!("cannot free {} bytes on cuda:{}: {error}", self.len, self.gpu.ordinal);
         }
+        (self.owner, self.users) = (None, Vec::new());
+        true
+    }
+
+    fn free_after(&self, work: &PendingWork) -> Result<()> {
+        // Only a block that was never handed out can have copies of ours in flight.
+        let stream = if self.users.is_empty() { self.gpu.stream } else { self.gpu.frees };
+        let _current = stream.context.enter()?;
+        if let Some(Owner::OurPool | Owner::OtherPool) = self.owner {
+            work.precede(stream)?;
+            // SAFETY: the free is queued behind every use of the block.
+            unsafe { result::free_async(self.start, stream.raw) }?;
+        } else {
+            work.wait()?;
+            self.gpu.stream.synchronize()?;
+        }
+        match (&self.owner, &self.gpu.pool) {
+            (Some(Owner::OurPool), Some(pool)) => pool.note_free(self.len),
+            // SAFETY: every use of the block has finished.
+            (Some(Owner::Driver), _) => unsafe { result::free_sync(self.start) }?,
+            _ => {}
+        }
+        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! Contexts and events.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ptr;
 
@@ -32,6 +33,8 @@ unsafe impl Sync for Stream {}
 /// It pops, and never sets the earlier context, which the user may have destroyed.
 pub(super) struct Current {
     pushed: Option<Context>,
+    /// The thread's capture mode, if this guard relaxed it.
+    mode: Option<sys::CUstreamCaptureMode>,
     this_thread: PhantomData<*const ()>,
 }
 
@@ -46,18 +49,37 @@ impl Context {
     }
 
     /// Makes the context current until the guard is dropped.
+    ///
+    /// It also relaxes the thread's capture mode. Otherwise a wait or an allocation of ours would
+    /// spoil a graph that any other thread is capturing.
     pub fn enter(self) -> Result<Current, DriverError> {
         let pushed = (!self.is_current()?).then_some(self);
         if pushed.is_some() {
             // SAFETY: the context is alive.
             unsafe { sys::cuCtxPushCurrent_v2(self.0) }.result()?;
         }
-        Ok(Current { pushed, this_thread: PhantomData })
+        let relaxed = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        let mode = if IS_RELAXED.replace(true) { None } else { Some(exchange_mode(relaxed)) };
+        Ok(Current { pushed, mode, this_thread: PhantomData })
     }
+}
+
+thread_local! {
+    static IS_RELAXED: Cell<bool> = const { Cell::new(false) };
+}
+
+fn exchange_mode(mut mode: sys::CUstreamCaptureMode) -> sys::CUstreamCaptureMode {
+    // SAFETY: the argument is a valid mode, and a place for the earlier one.
+    let _ = unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) };
+    mode
 }
 
 impl Drop for Current {
     fn drop(&mut self) {
+        if let Some(mode) = self.mode {
+            exchange_mode(mode);
+            IS_RELAXED.set(false);
+        }
         // A context that was destroyed meanwhile has popped itself.
         if self.pushed.is_some_and(|context| context.is_current() == Ok(true)) {
             // SAFETY: the argument is a place for the handle.
@@ -82,9 +104,33 @@ impl Stream {
         Ok(event)
     }
 
+    /// [`mark`](Self::mark) for a stream of the user's, or `None` while it is being captured. An
+    /// event there would stand for part of the graph, and waiting for it would spoil the capture.
+    pub fn mark_unless_captured(self) -> Result<Option<Event>> {
+        let _current = self.context.enter()?;
+        let event = (!self.is_captured()).then(|| self.mark()).transpose()?;
+        // Another thread may begin a capture in between.
+        Ok(event.filter(|_| !self.is_captured()))
+    }
+
+    pub fn is_captured(self) -> bool {
+        let _current = self.context.enter();
+        let none = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let mut status = none;
+        // SAFETY: the stream is alive, and `status` is a place for the answer.
+        match unsafe { sys::cuStreamIsCapturing(self.raw, &mut status) } {
+            // The default stream, while one that takes turns with it is captured.
+            sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT => true,
+            _ => status != none,
+        }
+    }
+
     /// Makes later work on this stream wait for what is queued on `other` now.
     pub fn follow(self, other: Self) -> Result<()> {
-        let event = other.mark()?;
+        self.wait_for(&other.mark()?)
+    }
+
+    pub fn wait_for(self, event: &Event) -> Result<()> {
         let _current = self.context.enter()?;
         let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
         // SAFETY: both are alive. The driver lets an event be destroyed while a wait is pending.
@@ -105,6 +151,8 @@ pub(super) struct Event {
 
 // SAFETY: the driver's handles may be used from any thread.
 unsafe impl Send for Event {}
+// SAFETY: as above.
+unsafe impl Sync for Event {}
 
 impl Event {
     pub fn has_happened(&self) -> bool {
@@ -112,7 +160,7 @@ impl Event {
         self.context.enter().is_ok_and(|_current| unsafe { result::event::query(self.raw) }.is_ok())
     }
 
-    pub fn wait(self) -> Result<()> {
+    pub fn wait(&self) -> Result<()> {
         let _current = self.context.enter()?;
         // SAFETY: the event is alive.
         Ok(unsafe { result::event::synchronize(self.raw) }?)

@@ -5,7 +5,8 @@ use std::sync::{Mutex, OnceLock};
 
 use cudarc::driver::{DriverError, result, sys};
 
-use super::context::{Context, Event, Stream};
+use super::context::{Context, Stream};
+use super::pool::Pool;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::memory::{DeviceInfo, lock};
@@ -19,18 +20,19 @@ const TAKEN: [u32; 2] = [2, 46];
 /// The variable as the driver read it.
 static VISIBLE_AT_START: OnceLock<Option<String>> = OnceLock::new();
 static COUNT: OnceLock<Result<usize, String>> = OnceLock::new();
-static OPEN: Mutex<BTreeMap<usize, Gpu>> = Mutex::new(BTreeMap::new());
+static OPEN: Mutex<BTreeMap<usize, &Gpu>> = Mutex::new(BTreeMap::new());
 
 /// An opened GPU. Its primary context and its streams stay for the rest of the process.
-#[derive(Clone, Copy)]
 pub(super) struct Gpu {
     pub ordinal: usize,
     pub device: sys::CUdevice,
+    /// For allocations, and copies to this GPU.
     pub stream: Stream,
-    /// For frees that wait for the user's work. On `stream` they would hold up every later copy,
-    /// and no layer could arrive while the last is computed on.
+    pub downloads: Stream,
+    /// For frees that wait for the user's work. No other stream of ours ever does.
     pub frees: Stream,
-    pub has_pools: bool,
+    /// Some devices have no pools.
+    pub pool: Option<Pool>,
 }
 
 /// How many GPUs there are, at least one, or why there is none. The first call loads the driver.
@@ -93,7 +95,7 @@ fn driver_is_present() -> bool {
 
 impl Gpu {
     /// `ordinal` is below [`device_count`].
-    pub fn open(ordinal: usize) -> Result<Self> {
+    pub fn open(ordinal: usize) -> Result<&'static Self> {
         let mut open = lock(&OPEN);
         if let Some(&gpu) = open.get(&ordinal) {
             return Ok(gpu);
@@ -108,54 +110,23 @@ impl Gpu {
             result::stream::create(result::stream::StreamKind::NonBlocking)
                 .map(|raw| Stream { context, raw })
         };
-        let gpu = Self { ordinal, device, stream: create()?, frees: create()?, has_pools };
+        let pool = has_pools.then(|| Pool::create(device)).transpose()?;
+        let (stream, downloads, frees) = (create()?, create()?, create()?);
+        let gpu = Box::leak(Box::new(Self { ordinal, device, stream, downloads, frees, pool }));
         std::mem::forget(primary);
         Ok(*open.entry(ordinal).or_insert(gpu))
     }
 
     /// Any GPU, without making a context on one that the program does not use.
-    pub fn any() -> Result<Self> {
+    pub fn any() -> Result<&'static Self> {
         let open = lock(&OPEN).values().next().copied();
         let ambient = crate::device::ambient_gpu() as usize;
         let usable = if ambient < device_count().unwrap_or(0) { ambient } else { 0 };
         open.map_or_else(|| Self::open(usable), Ok)
     }
 
-    fn if_open(ordinal: usize) -> Option<Self> {
-        lock(&OPEN).get(&ordinal).copied()
-    }
-
-    /// The pool that allocations come from, if the device has pools.
-    fn pool(self) -> Result<Option<sys::CUmemoryPool>> {
-        // SAFETY: the device came from the driver.
-        let pool = self.has_pools.then(|| unsafe { result::device::get_mem_pool(self.device) });
-        Ok(pool.transpose()?)
-    }
-
-    fn trim(self) -> Result<()> {
-        let _current = self.stream.context.enter()?;
-        if let Some(pool) = self.pool()? {
-            // Only frees that have run can be given back.
-            self.stream.synchronize()?;
-            self.frees.synchronize()?;
-            // SAFETY: the pool came from the driver. Memory in use is left alone.
-            unsafe { result::mem_pool::trim_to(pool, 0) }?;
-        }
-        Ok(())
-    }
-}
-
-/// The frees on a device that still wait for the user's work, at one moment.
-pub(crate) struct PendingFrees(Option<Event>);
-
-impl PendingFrees {
-    pub fn on(device: Device) -> Result<Self> {
-        let gpu = device.cuda_index().and_then(|ordinal| Gpu::if_open(ordinal as usize));
-        gpu.map(|gpu| gpu.frees.mark()).transpose().map(Self)
-    }
-
-    pub fn wait(self) -> Result<()> {
-        self.0.map_or(Ok(()), Event::wait)
+    pub fn if_open(device: Device) -> Option<&'static Self> {
+        lock(&OPEN).get(&(device.cuda_index()? as usize)).copied()
     }
 }
 
@@ -187,15 +158,13 @@ pub(crate) fn synchronize(ordinal: usize) -> Result<()> {
     Ok(Gpu::open(ordinal)?.stream.synchronize()?)
 }
 
-/// Freed memory goes to the device's pool and still looks taken, until this gives it back.
-pub(crate) fn trim(ordinal: usize) {
-    if let Some(Err(error)) = Gpu::if_open(ordinal).map(Gpu::trim) {
-        log::warn!("cannot release freed memory on cuda:{ordinal}: {error}");
-    }
+/// Whether that many bytes are free on a GPU, not counting what our pool holds idle.
+pub(crate) fn has_room(ordinal: usize, bytes: u64) -> Result<bool> {
+    let _current = Gpu::open(ordinal)?.stream.context.enter()?;
+    Ok(result::mem_get_info()?.0 as u64 >= bytes)
 }
 
 pub(crate) fn info(ordinal: usize) -> Result<DeviceInfo> {
-    trim(ordinal);
     let device = card(ordinal)?;
     // Not `Gpu::open`: a look at every card must not leave a context on each.
     let (free, total) = match Primary::retain(device) {

@@ -9,7 +9,7 @@ use cudarc::driver::{CudaStream, result};
 use super::block::{DeviceBlock, Span};
 use super::context::Stream;
 use super::driver::Gpu;
-use super::users::Users;
+use super::users::{Access, Users};
 use crate::error::{Result, bail};
 
 /// The stream on which the receiver will first use the memory.
@@ -26,7 +26,7 @@ pub(crate) enum Receiver {
 
 impl Receiver {
     /// The stream, if it is known only by its handle.
-    fn raw(&self, gpu: Gpu) -> Result<Option<Stream>> {
+    fn raw(&self, gpu: &Gpu) -> Result<Option<Stream>> {
         let raw = match self {
             Self::Default => ptr::null_mut(),
             &Self::Handle(handle) => ptr::with_exposed_provenance_mut(handle),
@@ -45,7 +45,7 @@ impl Receiver {
 /// Puts the receiver behind all work on a tensor without blocking, and gives the tensor's address.
 pub(crate) fn lend(span: Span<'_>, len: usize, receiver: &Receiver) -> Result<u64> {
     let mut users = Vec::new();
-    span.users.add_to(&mut users);
+    span.users.add_to(Access::Write, &mut users);
     let stream = match (receiver.raw(span.block.gpu)?, receiver) {
         (None, Receiver::Cudarc(stream)) => Some(span.users.read(stream)?.stream()),
         (raw, _) => raw,

@@ -6,27 +6,30 @@
 //!
 //! Three rules keep it sound:
 //!
-//! 1. Each GPU has one stream for all of our allocations and copies, so those are in order.
-//! 2. A read or a free of a tensor follows its [`Users`].
+//! 1. Each GPU has one stream for our allocations and the copies to it, so those are in order.
+//! 2. A copy or a free of a tensor follows its [`Users`]. For a copy it is the host that waits, so
+//!    that no kernel holds up the copies of other threads.
 //! 3. Host memory stays borrowed until a copy that uses it has finished.
 #![allow(unsafe_code)]
 
 mod block;
+mod chores;
 mod context;
 mod driver;
 #[cfg(feature = "dlpack")]
 pub(crate) mod exchange;
 mod guard;
 mod peer;
+mod pool;
 mod queue;
 mod ring;
 mod users;
 
 pub(crate) use block::{DeviceBlock, Span};
-pub(crate) use driver::PendingFrees;
 pub(crate) use driver::{VISIBLE_DEVICES, device_count, find_driver, has_started, visible_devices};
-pub(crate) use driver::{info, synchronize, trim};
+pub(crate) use driver::{has_room, info, synchronize};
 pub use guard::{CudaMut, CudaRef};
 pub(crate) use peer::can_copy_directly;
+pub(crate) use pool::{PendingFrees, Streaming, release_all, release_surplus};
 pub(crate) use ring::{RingBuffer, pin};
-pub(crate) use users::{PendingWork, Users};
+pub(crate) use users::{Access, PendingWork, Users};

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use cudarc::driver::sys;
 
 use super::block::{DeviceBlock, Span};
-use super::driver::{self, Gpu};
+use super::driver::Gpu;
 use super::ring::RingBuffer;
 use super::users::Users;
 use crate::error::{ErrorKind, Result};
@@ -32,7 +32,7 @@ pub(crate) fn can_copy_directly(from: usize, to: usize) -> Result<bool> {
     }
 }
 
-fn test_link(source: Gpu, target: Gpu) -> Result<bool> {
+fn test_link(source: &Gpu, target: &Gpu) -> Result<bool> {
     let mut possible = 0;
     // SAFETY: both devices came from the driver.
     unsafe { sys::cuDeviceCanAccessPeer(&mut possible, target.device, source.device) }.result()?;
@@ -52,13 +52,14 @@ fn test_link(source: Gpu, target: Gpu) -> Result<bool> {
         // SAFETY: both contexts are alive.
         let _ = unsafe { sys::cuCtxDisablePeerAccess(source.stream.context.0) };
     }
-    [source.ordinal, target.ordinal].into_iter().for_each(driver::trim);
-    verdict
+    source.trim(0).and(target.trim(0)).and(verdict)
 }
 
 fn pattern_survives(from: usize, to: usize) -> Result<bool> {
     let pattern = |n: usize| (n.wrapping_mul(0x9E37_79B1) >> 13) as u8;
-    let (source, target) = (DeviceBlock::allocate(from, LARGE)?, DeviceBlock::allocate(to, LARGE)?);
+    let (source, target) =
+        (DeviceBlock::new(from, LARGE, true)?, DeviceBlock::new(to, LARGE, true)?);
+    source.allocate().and_then(|()| target.allocate())?;
     let users = &Users::default();
     let mut staging = RingBuffer::take(Tuning::current())?;
     let bytes = &mut staging.bytes_mut()[..LARGE];
@@ -68,10 +69,9 @@ fn pattern_survives(from: usize, to: usize) -> Result<bool> {
     // every bit wrong, and a copy that writes nothing cannot pass.
     bytes.iter_mut().for_each(|byte| *byte = !*byte);
     target.queue(|queue| queue.upload([&*bytes].into_iter(), &target, 0))?;
-    target.queue(|queue| {
-        queue.copy(Span { block: &source, offset: 0, users }, LARGE, &target, 0)?;
-        queue.download(Span { block: &target, offset: 0, users }, &mut bytes[..])
-    })?;
+    target
+        .queue(|queue| queue.copy(Span { block: &source, offset: 0, users }, LARGE, &target, 0))?;
+    target.downloads(|queue| queue.download(Span { block: &target, offset: 0, users }, bytes))?;
     let survived = bytes.iter().enumerate().all(|(n, &byte)| byte == pattern(n));
     if !survived {
         log::warn!("direct copies from cuda:{from} to cuda:{to} corrupt data; using host memory");

@@ -3,20 +3,30 @@
 //! Pinning is ten times slower than copying, so the ring's buffers are pinned once and kept.
 
 use std::collections::VecDeque;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, PoisonError};
 
 use cudarc::driver::{result, sys};
 
 use super::block::DeviceBlock;
+use super::chores;
 use super::context::{Context, Event};
 use super::driver::Gpu;
 use crate::error::{Bytes, Error, Result, err};
 use crate::memory::host::HostBlock;
 use crate::memory::{Tuning, lock};
 
+/// The bytes that were dropped and wait to be freed. On a GPU that is never idle, a program could
+/// pin them faster than that happens, so past [`MOST_UNFREED`] a new allocation waits.
+static UNFREED: AtomicUsize = AtomicUsize::new(0);
+const MOST_UNFREED: usize = 256 << 20;
+
 /// Allocates page-locked memory that every GPU can use.
 pub(crate) fn pin(len: usize) -> Result<HostBlock> {
+    if UNFREED.load(Relaxed) > MOST_UNFREED {
+        chores::finish();
+    }
     let context = Gpu::any()?.stream.context;
     let _current = context.enter()?;
     // SAFETY: the context is current. Not write-combined, which the CPU reads very slowly.
@@ -25,27 +35,31 @@ pub(crate) fn pin(len: usize) -> Result<HostBlock> {
         Error::from(error).context(format_args!("cannot pin {} of host memory", Bytes(len as u64)))
     })?;
     let start =
-        NonNull::new(start.cast()).ok_or_else(|| err!(OutOfMemory, "nothing was pinned"))?;
+        NonNull::new(start.cast::<u8>()).ok_or_else(|| err!(OutOfMemory, "nothing was pinned"))?;
+    let owner = Pinned { context, address: start.as_ptr().expose_provenance(), len };
     // SAFETY: the driver gave `len` bytes of mapped pages, and `Pinned` alone frees them.
-    Ok(unsafe { HostBlock::from_owner(start, len, Pinned { context, start }) })
+    Ok(unsafe { HostBlock::from_owner(start, len, owner) })
 }
 
 struct Pinned {
     context: Context,
-    start: NonNull<u8>,
+    address: usize,
+    len: usize,
 }
-
-// SAFETY: the pointer is only passed to the driver, which takes it from any thread.
-unsafe impl Send for Pinned {}
-// SAFETY: `&Pinned` allows nothing.
-unsafe impl Sync for Pinned {}
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        if let Ok(_current) = self.context.enter() {
-            // SAFETY: it came from `malloc_host`, and every copy that used it was waited for.
-            let _ = unsafe { result::free_host(self.start.as_ptr().cast()) };
-        }
+        let Self { context, address, len } = *self;
+        UNFREED.fetch_add(len, Relaxed);
+        // The driver waits for the whole GPU before it frees such memory.
+        chores::defer(move || {
+            if let Ok(_current) = context.enter() {
+                // SAFETY: it came from `malloc_host`, and every copy of ours that used it has landed.
+                let _ = unsafe { result::free_host(ptr::with_exposed_provenance_mut(address)) };
+            }
+            UNFREED.fetch_sub(len, Relaxed);
+            true
+        });
     }
 }
 
@@ -70,7 +84,7 @@ impl Staging {
     }
 
     fn land(&mut self) -> Result<()> {
-        self.in_flight.take().map_or(Ok(()), Event::wait)
+        self.in_flight.take().map_or(Ok(()), |event| event.wait())
     }
 }
 

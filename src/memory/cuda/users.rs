@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use cudarc::driver::CudaStream;
 
 use super::context::{Context, Event, Stream};
-use crate::error::Result;
+use crate::error::{Error, Result, err};
 use crate::memory::lock;
 
 /// Past this many streams, those without a guard are waited for and let go.
@@ -45,8 +45,19 @@ impl Lease {
         if earlier.holds(&self.0) && !is_per_thread(&self.0) {
             return Ok(());
         }
-        self.stream().follow(earlier.stream())
+        let (later, earlier) = (self.stream(), earlier.stream());
+        match (later.is_captured(), earlier.is_captured()) {
+            (false, false) => later.follow(earlier),
+            // A graph cannot wait for what is outside it, so the host does.
+            (true, false) => earlier.mark()?.wait(),
+            (true, true) if !later.raw.is_null() && !earlier.raw.is_null() => later.follow(earlier),
+            (_, true) => Err(being_captured()),
+        }
     }
+}
+
+fn being_captured() -> Error {
+    err!(InvalidInput, "a stream that uses the tensor is being captured into a graph")
 }
 
 fn is_per_thread(stream: &CudaStream) -> bool {
@@ -70,29 +81,52 @@ impl Drop for Lease {
 pub(crate) struct PendingWork(Vec<(Event, Arc<Lease>)>);
 
 impl PendingWork {
-    pub(super) fn on(streams: &[Arc<Lease>]) -> Result<Self> {
-        let mark = |lease: &Arc<Lease>| Ok((lease.stream().mark()?, lease.clone()));
-        streams.iter().map(mark).collect::<Result<_>>().map(Self)
+    /// `None` if one of the streams is being captured.
+    pub(super) fn on(streams: &[Arc<Lease>]) -> Result<Option<Self>> {
+        let mark = |lease: &Arc<Lease>| {
+            Ok(lease.stream().mark_unless_captured()?.map(|event| (event, lease.clone())))
+        };
+        streams.iter().map(mark).collect::<Result<Option<_>>>().map(|marks| marks.map(Self))
+    }
+
+    /// The work that must end before `access` to these tensors. It takes one event for each stream.
+    pub fn before<'a>(access: Access, users: impl Iterator<Item = &'a Users>) -> Result<Self> {
+        let mut streams = Vec::new();
+        users.for_each(|users| users.add_to(access, &mut streams));
+        Self::on(&streams)?.ok_or_else(being_captured)
+    }
+
+    /// Puts later work on `stream` behind this.
+    pub(super) fn precede(&self, stream: Stream) -> Result<()> {
+        self.0.iter().try_for_each(|(event, _)| stream.wait_for(event))
     }
 
     pub fn is_done(&self) -> bool {
         self.0.iter().all(|(event, _)| event.has_happened())
     }
 
-    pub fn wait(self) -> Result<()> {
-        self.0.into_iter().try_for_each(|(event, _lease)| event.wait())
+    pub fn wait(&self) -> Result<()> {
+        self.0.iter().try_for_each(|(event, _)| event.wait())
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Access {
+    Read,
+    Write,
 }
 
 /// The streams that were given a guard on a tensor since it was last written.
 #[derive(Default)]
 pub(crate) struct Users(Mutex<Streams>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Streams {
     all: Vec<Arc<Lease>>,
-    /// The first of `all` had a guard that can write. The others have waited for it.
-    written: bool,
+    /// So many of the first had a guard that can write.
+    writers: usize,
+    /// They used different parts of the tensor, so a reader may not have waited for every writer.
+    is_joined: bool,
 }
 
 impl Users {
@@ -100,16 +134,15 @@ impl Users {
     pub(super) fn read(&self, stream: &Arc<CudaStream>) -> Result<Arc<Lease>> {
         let mut streams = lock(&self.0);
         let known = streams.all.iter().find(|lease| lease.holds(stream)).cloned();
-        if let Some(lease) = known.as_ref().filter(|_| !is_per_thread(stream)) {
+        let has_waited = !streams.is_joined && !is_per_thread(stream);
+        if let Some(lease) = known.as_ref().filter(|_| has_waited) {
             return Ok(lease.clone());
         }
         if streams.all.len() >= REMEMBERED {
             streams.forget_idle()?;
         }
         let lease = known.clone().unwrap_or_else(|| Lease::new(stream));
-        if streams.written {
-            lease.follow(&streams.all[0])?;
-        }
+        streams.all[..streams.writers].iter().try_for_each(|writer| lease.follow(writer))?;
         if known.is_none() {
             streams.all.push(lease.clone());
         }
@@ -124,13 +157,28 @@ impl Users {
         streams.all.iter().try_for_each(|earlier| lease.follow(earlier))?;
         streams.all.clear();
         streams.all.push(lease.clone());
-        streams.written = true;
+        (streams.writers, streams.is_joined) = (1, false);
         Ok(lease)
     }
 
-    /// Adds each of these streams that `into` lacks.
-    pub(super) fn add_to(&self, into: &mut Vec<Arc<Lease>>) {
-        for lease in &lock(&self.0).all {
+    /// Those of a tensor that is made of `parts`.
+    pub fn joined<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let mut all = Vec::new();
+        parts.clone().for_each(|part| part.add_to(Access::Read, &mut all));
+        let writers = all.len();
+        parts.for_each(|part| part.add_to(Access::Write, &mut all));
+        Self(Mutex::new(Streams { all, writers, is_joined: true }))
+    }
+
+    /// Takes on the users of a tensor that this one was [joined](Self::joined) into.
+    pub fn inherit(&self, whole: &Self) {
+        lock(&self.0).clone_from(&lock(&whole.0));
+    }
+
+    /// Adds each stream that `access` has to wait for, and that `into` lacks.
+    pub(super) fn add_to(&self, access: Access, into: &mut Vec<Arc<Lease>>) {
+        let Streams { all, writers, .. } = &*lock(&self.0);
+        for lease in if access == Access::Read { &all[..*writers] } else { &all[..] } {
             if !into.iter().any(|known| known.holds(&lease.0)) {
                 into.push(lease.clone());
             }
@@ -144,7 +192,7 @@ impl Streams {
             if Arc::strong_count(&self.all[index]) == 1 {
                 self.all[index].stream().synchronize()?;
                 self.all.remove(index);
-                self.written &= index > 0;
+                self.writers -= usize::from(index < self.writers);
             }
         }
         Ok(())

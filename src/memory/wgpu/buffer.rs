@@ -73,7 +73,7 @@ impl DeviceMemory for WgpuMemory {
         len: usize,
     ) -> Result<bool> {
         let source = (source as &dyn Any).downcast_ref::<Self>();
-        let Some(source) = source.filter(|source| source.gpu.name == self.gpu.name) else {
+        let Some(source) = source.filter(|source| Arc::ptr_eq(&source.gpu, &self.gpu)) else {
             return Ok(false);
         };
         self.gpu.submit(|encoder| {

@@ -57,6 +57,15 @@ impl Gpu {
         })
     }
 
+    pub(super) fn is_lost(&self) -> bool {
+        let mut is_lost = false;
+        let _ = self.checked(|| {
+            is_lost = self.queue.submit([]).is_none();
+            Ok(())
+        });
+        is_lost
+    }
+
     /// Waits for everything that was submitted.
     pub(super) fn wait(&self) -> Result<()> {
         let waited = self.device.poll(wgpu::PollType::wait_indefinitely());

@@ -22,7 +22,8 @@ static STATES: LazyLock<Mutex<Vec<State>>> =
 
 enum State {
     Closed(wgpu::Adapter),
-    Open(Arc<Gpu>),
+    /// With its adapter, unless it is the user's.
+    Open(Arc<Gpu>, Option<wgpu::Adapter>),
 }
 
 pub(super) struct Wgpu;
@@ -54,7 +55,7 @@ impl Backend for Wgpu {
     }
 
     fn synchronize(&self, index: usize) -> Result<()> {
-        open(index)?.finish()
+        last_opened(index)?.map_or(Ok(()), |gpu| gpu.finish())
     }
 }
 
@@ -67,20 +68,29 @@ pub(super) fn first_is_metal() -> bool {
 fn adapter_info(index: usize) -> Result<wgpu::AdapterInfo> {
     with_state(index, |state| match state {
         State::Closed(adapter) => Ok(adapter.get_info()),
-        State::Open(gpu) => Ok(gpu.device.adapter_info()),
+        State::Open(gpu, _) => Ok(gpu.device.adapter_info()),
     })
 }
 
-/// The device `wgpu:{index}`, which stays open for the rest of the process.
+/// The device `wgpu:{index}`, which stays open until it is lost, and is then opened again.
 pub(crate) fn open(index: usize) -> Result<Arc<Gpu>> {
-    with_state(index, |state| match state {
-        State::Open(gpu) => Ok(gpu.clone()),
-        State::Closed(adapter) => {
-            let (device, queue) = contain(|| adapters::open(adapter))?;
-            let gpu = Gpu::new(name(index)?, device, queue)?;
-            *state = State::Open(gpu.clone());
-            Ok(gpu)
-        }
+    with_state(index, |state| {
+        let adapter = match state {
+            State::Closed(adapter) => adapter.clone(),
+            State::Open(gpu, Some(adapter)) if gpu.is_lost() => adapter.clone(),
+            State::Open(gpu, _) => return Ok(gpu.clone()),
+        };
+        let (device, queue) = contain(|| adapters::open(&adapter))?;
+        let gpu = Gpu::new(name(index)?, device, queue)?;
+        *state = State::Open(gpu.clone(), Some(adapter));
+        Ok(gpu)
+    })
+}
+
+/// The device that the last allocation was made on, be it lost or not.
+fn last_opened(index: usize) -> Result<Option<Arc<Gpu>>> {
+    with_state(index, |state| {
+        Ok(if let State::Open(gpu, _) = state { Some(gpu.clone()) } else { None })
     })
 }
 
@@ -91,14 +101,14 @@ pub(crate) fn adopt(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Arc<Gp
     }
     let mut states = lock(&STATES);
     let known = states.iter().find_map(|state| match state {
-        State::Open(gpu) if gpu.device == *device => Some(gpu.clone()),
+        State::Open(gpu, _) if gpu.device == *device => Some(gpu.clone()),
         _ => None,
     });
     if let Some(gpu) = known {
         return Ok(gpu);
     }
     let gpu = Gpu::new(name(states.len())?, device.clone(), queue.clone())?;
-    states.push(State::Open(gpu.clone()));
+    states.push(State::Open(gpu.clone(), None));
     Ok(gpu)
 }
 

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use super::replace::{discard, listed_shards};
-use crate::store::sys;
 use crate::store::target::{Target, is_shard_of};
+use crate::sys;
 
 const RIVAL_GIVES_WAY_WITHIN: Duration = Duration::from_secs(1);
 

@@ -16,7 +16,7 @@ use super::journal::Journal;
 use super::lock::FolderLock;
 use super::replace::{discard, random};
 use crate::memory::lock;
-use crate::store::sys;
+use crate::sys;
 
 pub(super) const HEAD: &str = "head";
 pub(super) const JOURNAL: &str = "journal";

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufWriter, IoSlice, Write};
 
-use crate::store::sys;
+use crate::sys;
 
 /// Writes below this size are gathered, and others go straight to the file.
 const BUFFER: usize = 256 << 10;

@@ -22,7 +22,7 @@ use crate::memory::{self, Buffer};
 /// A dense tensor in C order on some device, with its dtype as a run-time value.
 ///
 /// [`Tensor`](crate::Tensor) is its typed face. `clone` is O(1), and the first write to either side
-/// copies that one tensor.
+/// copies that one tensor. A [packed](crate::DeviceResident::pack) tensor is copied at once.
 ///
 /// ```
 /// use paramtree::{AnyTensor, DType};
@@ -240,8 +240,7 @@ fn not_on_host(device: Device) -> Error {
 impl Clone for AnyTensor {
     #[inline]
     fn clone(&self) -> Self {
-        // A `SmallVec` clones itself an element at a time.
-        Self { shape: Shape::from_slice(&self.shape), data: self.data.clone(), ..*self }
+        if self.is_packed() { self.copied() } else { self.share() }
     }
 }
 
@@ -263,7 +262,7 @@ impl fmt::Debug for AnyTensor {
         let Self { dtype, shape, device, data } = self;
         match data {
             Data::Filled(_) => write!(f, "{dtype}{shape:?} on {device}"),
-            Data::Lazy => write!(f, "lazy {dtype}{shape:?} on {device}"),
+            Data::Lazy | Data::Failed(_) => write!(f, "lazy {dtype}{shape:?} on {device}"),
             Data::Offloaded(_) => write!(f, "lazy {dtype}{shape:?} on disk"),
             Data::Shapeless { .. } => write!(f, "lazy {dtype}[..] on {device}"),
         }

@@ -1,5 +1,7 @@
 //! What a tensor holds, and how the rest of the library takes it from one state to the next.
 
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 use super::AnyTensor;
@@ -15,6 +17,8 @@ pub(super) enum Data {
     /// As long as the shape says, in the device's memory. On the host, `bool`s are 0 or 1.
     Filled(Buffer),
     Lazy,
+    /// A clone of a packed tensor that could not be made, and why.
+    Failed(Arc<Error>),
     /// Lazy, and placed on `disk`. A load says where the data is.
     Offloaded(Option<Arc<OnDisk>>),
     /// Lazy, and takes any shape of this rank.
@@ -22,6 +26,10 @@ pub(super) enum Data {
         rank: Option<u32>,
         offloaded: bool,
     },
+}
+
+thread_local! {
+    static CLONES_SHARE: Cell<bool> = const { Cell::new(false) };
 }
 
 impl Data {
@@ -38,6 +46,9 @@ impl Data {
 
     fn unfilled(&self) -> Error {
         match self {
+            Self::Failed(cause) => {
+                Error::new(cause.kind(), format!("a packed tensor could not be copied: {cause}"))
+            }
             Self::Offloaded(Some(_)) => {
                 err!(Unfilled, "the tensor is placed on `disk`; get it through `Prefetch::layers`")
             }
@@ -89,17 +100,82 @@ impl AnyTensor {
             .collect())
     }
 
-    /// Each tensor on its new device, in one batch. Only what changes memory is copied.
+    /// Each tensor on its new device, in one batch. Only what changes memory or is packed is copied.
     pub(crate) fn relocate(moves: &[(&Self, Device)], observer: &Observer) -> Result<Vec<Self>> {
         let copies: Vec<_> =
-            moves.iter().filter_map(|&(tensor, to)| Some((tensor.to_copy(to)?, to))).collect();
+            moves.iter().filter_map(|&(tensor, to)| Some((tensor.to_take(to)?, to))).collect();
         let mut copies = engine::copy(&copies, observer)?.into_iter();
         let arrive = |&(tensor, device): &(&Self, Device)| {
-            let mut moved = tensor.clone();
-            moved.arrive(device, tensor.to_copy(device).and_then(|_| copies.next()));
+            let mut moved = tensor.share();
+            moved.arrive(device, tensor.to_take(device).and_then(|_| copies.next()));
             moved
         };
         Ok(moves.iter().map(arrive).collect())
+    }
+
+    fn to_take(&self, device: Device) -> Option<&Buffer> {
+        self.to_copy(device).or_else(|| self.packed())
+    }
+
+    #[inline]
+    fn packed(&self) -> Option<&Buffer> {
+        match &self.data {
+            Data::Filled(buffer) if buffer.is_packed() => Some(buffer),
+            _ => None,
+        }
+    }
+
+    /// Whether it lies in a [packed](crate::DeviceResident::pack) buffer, and so keeps its address.
+    #[inline]
+    pub fn is_packed(&self) -> bool {
+        self.packed().is_some()
+    }
+
+    /// Whether both have one shape, and lie in one memory.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        self.shape == other.shape && self.device.shares_memory_with(other.device)
+    }
+
+    /// A clone that copies nothing. That of a packed tensor must be gone before the next write.
+    #[inline]
+    pub(crate) fn share(&self) -> Self {
+        // A `SmallVec` clones itself an element at a time.
+        Self { shape: Shape::from_slice(&self.shape), data: self.data.clone(), ..*self }
+    }
+
+    /// Clones `value`, in which the clone of each tensor is a [`share`](Self::share).
+    pub(crate) fn clone_sharing<T: Clone>(value: &T) -> T {
+        let before = CLONES_SHARE.replace(true);
+        let clone = panic::catch_unwind(AssertUnwindSafe(|| value.clone()));
+        CLONES_SHARE.set(before);
+        clone.unwrap_or_else(|payload| panic::resume_unwind(payload))
+    }
+
+    /// The clone of a packed tensor. If it cannot be made, each use of it gives the error.
+    #[cold]
+    pub(super) fn copied(&self) -> Self {
+        if CLONES_SHARE.get() {
+            return self.share();
+        }
+        match Self::relocate(&[(self, self.device)], &Observer::default()) {
+            Ok(mut copies) => copies.remove(0),
+            Err(error) => self.failed(error),
+        }
+    }
+
+    pub(in crate::tensor) fn failed(&self, error: Error) -> Self {
+        Self { data: Data::Failed(error.into()), ..self.share() }
+    }
+
+    /// Fails if it is the clone of a packed tensor, and could not be made.
+    pub(crate) fn check_cloned(&self) -> Result<()> {
+        if let Data::Failed(_) = self.data { Err(self.data.unfilled()) } else { Ok(()) }
+    }
+
+    /// Takes the bytes out, if they can be written in place, and leaves the tensor lazy.
+    pub(crate) fn take_exclusive(&mut self) -> Option<Buffer> {
+        self.buffer_mut().is_ok_and(Buffer::is_exclusive).then_some(())?;
+        std::mem::replace(self, self.emptied()).into_buffer().ok()
     }
 
     /// Ends a move to `device`. `copy` is a fresh one of [`to_copy`](Self::to_copy), if that is any.
@@ -142,7 +218,7 @@ impl AnyTensor {
         Ok(())
     }
 
-    fn with(&self, device: Device, buffer: Buffer) -> Self {
+    pub(crate) fn with(&self, device: Device, buffer: Buffer) -> Self {
         Self::from_buffer(self.dtype, &self.shape, device, buffer)
     }
 
@@ -157,7 +233,7 @@ impl AnyTensor {
         match &mut self.data {
             data @ Data::Lazy => *data = Data::Offloaded(None),
             Data::Shapeless { offloaded, .. } => *offloaded = true,
-            Data::Filled(_) | Data::Offloaded(_) => {}
+            Data::Filled(_) | Data::Failed(_) | Data::Offloaded(_) => {}
         }
     }
 

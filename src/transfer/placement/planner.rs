@@ -121,7 +121,8 @@ impl Planner {
     }
 
     fn plan(&self, tree: &(impl DeviceResident + ?Sized), assign: Assign) -> Result<Placement> {
-        let leaves = in_layer_order(Inventory::of_leaves(tree)?);
+        let (_still, leaves) = Inventory::of_still_leaves(tree)?;
+        let leaves = in_layer_order(leaves);
         let units = units::units(&leaves, &self.unsplit)?;
         let attempt = |largest| self.assign_keeping_room(&leaves, &units, assign, largest);
 

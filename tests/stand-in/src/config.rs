@@ -10,7 +10,6 @@ pub struct Config {
     pub peer: bool,
     pub corrupt_peer: bool,
     pub dead_peer: bool,
-    pub stale: bool,
     /// How many more requests for a primary context find the card full.
     pub full_for: u64,
 }
@@ -33,7 +32,6 @@ impl Config {
             peer: !switch("STRICT_CUDA_NO_PEER"),
             corrupt_peer: switch("STRICT_CUDA_CORRUPT_PEER"),
             dead_peer: switch("STRICT_CUDA_DEAD_PEER"),
-            stale: switch("STRICT_CUDA_STALE"),
             full_for: number("STRICT_CUDA_FULL_FOR", 0),
         }
     }

@@ -42,6 +42,8 @@ counters! {
     peer_copies,
     /// Calls of `cuMemPoolSetAccess`.
     pool_grants,
+    /// Times that a pool had to map memory.
+    pool_growths,
     /// Bytes copied between a GPU and host memory that is not pinned.
     pageable_bytes,
     live_allocations,

@@ -9,8 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 type Ticket = u64;
 
 /// A moment: the one at which all of these jobs are done. A stream's end is one, and so is an event.
+///
+/// It also has the time at which that would be, in milliseconds. Only kernels take any.
 #[derive(Clone, Default)]
-pub struct Moment(BTreeSet<Ticket>);
+pub struct Moment(BTreeSet<Ticket>, pub u64);
 
 /// Bytes of one device or pinned allocation.
 #[derive(Clone, Copy)]
@@ -65,6 +67,7 @@ impl<W> Schedule<W> {
     /// Delays `moment` until `other` too has passed.
     pub fn join(&self, moment: &mut Moment, other: &Moment) {
         moment.0.extend(&other.0);
+        moment.1 = moment.1.max(other.1);
         moment.0.retain(|ticket| self.jobs.contains_key(ticket));
     }
 
@@ -81,7 +84,7 @@ impl<W> Schedule<W> {
         for &(span, access) in &job.touches {
             self.touched.insert((span.block, self.issued, access), span);
         }
-        let after = std::mem::replace(end, Moment([self.issued].into()));
+        let after = std::mem::replace(end, Moment([self.issued].into(), end.1));
         self.jobs.insert(self.issued, (after, job));
         race
     }
@@ -92,7 +95,7 @@ impl<W> Schedule<W> {
         let rivals = self.touched.range(block).filter(|&(&(.., theirs), &other)| {
             access.max(theirs) == Access::Write && span.overlaps(other)
         });
-        Moment(rivals.map(|(&(_, ticket, _), _)| ticket).collect())
+        Moment(rivals.map(|(&(_, ticket, _), _)| ticket).collect(), 0)
     }
 
     /// The jobs that `moment` names directly.

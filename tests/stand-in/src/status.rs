@@ -35,6 +35,8 @@ statuses! {
     PeerAccessAlreadyEnabled = 704, c"CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED";
     PeerAccessNotEnabled = 705, c"CUDA_ERROR_PEER_ACCESS_NOT_ENABLED";
     NotSupported = 801, c"CUDA_ERROR_NOT_SUPPORTED";
+    CaptureUnsupported = 900, c"CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED";
+    CaptureInvalidated = 901, c"CUDA_ERROR_STREAM_CAPTURE_INVALIDATED";
     Unknown = 999, c"CUDA_ERROR_UNKNOWN";
 }
 

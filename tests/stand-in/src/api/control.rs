@@ -27,5 +27,8 @@ unsafe extern "C" fn strict_fail_nth(kind: *const c_char, nth: c_long) {
 unsafe extern "C" fn strict_counter(name: *const c_char) -> c_long {
     // SAFETY: the caller promises it.
     let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
-    driver("strict_counter").ledger.count.get(&name).map_or(-1, |count| count as c_long)
+    let mut driver = driver("strict_counter");
+    let count =
+        if name == "clock_ms" { Some(*driver.clock()) } else { driver.ledger.count.get(&name) };
+    count.map_or(-1, |count| count as c_long)
 }

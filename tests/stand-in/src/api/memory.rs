@@ -3,19 +3,62 @@
 use std::slice;
 
 use super::{Out, put, serve};
-use crate::driver::{Driver, Gpu, Handle};
+use crate::driver::{Driver, Handle, Pool};
 use crate::status::{Outcome, Status, require};
 
-/// A GPU has one pool, whose handle is this plus the ordinal.
+/// A pool's handle is this plus its number, which for a default pool is its GPU's ordinal.
 const POOLS: Handle = 0x8000;
 
 fn needs_pools(driver: &Driver) -> Outcome {
     if driver.config.pools { Ok(()) } else { Err(Status::NotSupported) }
 }
 
-fn gpu_of_pool(driver: &mut Driver, pool: Handle) -> Outcome<Gpu> {
-    let gpu = pool.checked_sub(POOLS).filter(|&gpu| gpu < driver.config.cards.len());
-    gpu.ok_or_else(|| driver.ledger.refuse(Status::InvalidValue, "not a pool"))
+fn number_of(driver: &mut Driver, pool: Handle) -> Outcome<usize> {
+    let number = pool.checked_sub(POOLS).filter(|&number| number < driver.pools.len());
+    number.ok_or_else(|| driver.ledger.refuse(Status::InvalidValue, "not a pool"))
+}
+
+/// `properties` starts with the kinds of memory, of handle and of location, and the ordinal.
+#[unsafe(no_mangle)]
+extern "C" fn cuMemPoolCreate(out: Out<Handle>, properties: &[i32; 4]) -> Status {
+    serve("cuMemPoolCreate", |driver| {
+        needs_pools(driver).and(require(properties[..3] == [1, 0, 1]))?;
+        driver.pools.push(Pool::new(driver.gpu(properties[3])?));
+        put(out, POOLS + driver.pools.len() - 1)
+    })
+}
+
+/// # Safety
+/// `value` points to the attribute's type.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuMemPoolSetAttribute(pool: Handle, which: u32, value: *const u64) -> Status {
+    const RELEASE_THRESHOLD: u32 = 4;
+    serve("cuMemPoolSetAttribute", |driver| {
+        let number = number_of(driver, pool)?;
+        if which == RELEASE_THRESHOLD {
+            // SAFETY: the caller promises it.
+            driver.pools[number].threshold = unsafe { *value };
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemAllocFromPoolAsync(
+    out: Out<u64>,
+    len: usize,
+    pool: Handle,
+    stream: Handle,
+) -> Status {
+    serve("cuMemAllocFromPoolAsync", |driver| {
+        let pooled = (number_of(driver, pool)?, driver.current_lane(stream)?);
+        put(out, driver.allocate(len, Some(pooled))?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuIpcGetMemHandle(out: Out<[u8; 64]>, address: u64) -> Status {
+    serve("cuIpcGetMemHandle", |driver| require(driver.is_unpooled(address)).and(put(out, [0; 64])))
 }
 
 #[unsafe(no_mangle)]
@@ -31,7 +74,7 @@ extern "C" fn cuMemAllocAsync(out: Out<u64>, len: usize, stream: Handle) -> Stat
     serve("cuMemAllocAsync", |driver| {
         needs_pools(driver)?;
         let lane = driver.current_lane(stream)?;
-        put(out, if len == 0 { 0 } else { driver.allocate(len, Some(lane))? })
+        put(out, if len == 0 { 0 } else { driver.allocate(len, Some((lane.gpu, lane)))? })
     })
 }
 
@@ -95,7 +138,7 @@ extern "C" fn cuDeviceGetDefaultMemPool(out: Out<Handle>, ordinal: i32) -> Statu
 #[unsafe(no_mangle)]
 extern "C" fn cuMemPoolTrimTo(pool: Handle, keep: usize) -> Status {
     serve("cuMemPoolTrimTo", |driver| {
-        gpu_of_pool(driver, pool).map(|gpu| driver.trim(gpu, keep as u64))
+        number_of(driver, pool).map(|number| driver.pools[number].trim(keep as u64))
     })
 }
 
@@ -112,7 +155,7 @@ struct Grant {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuMemPoolSetAccess(pool: Handle, grants: *const Grant, len: usize) -> Status {
     serve("cuMemPoolSetAccess", |driver| {
-        let owner = gpu_of_pool(driver, pool)?;
+        let owner = number_of(driver, pool).map(|number| driver.pools[number].gpu)?;
         require(!grants.is_null())?;
         driver.ledger.count.pool_grants += 1;
         // SAFETY: the caller promises it.

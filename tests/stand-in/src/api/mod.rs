@@ -2,6 +2,7 @@
 
 mod control;
 mod device;
+mod graph;
 mod memory;
 mod stream;
 
@@ -40,7 +41,7 @@ fn serve(call: &'static str, body: impl FnOnce(&mut Driver) -> Outcome) -> Statu
         } else if driver.config.cards.is_empty() {
             Err(Status::NotInitialized)
         } else {
-            body(driver)
+            driver.check_captures().and_then(|()| body(driver))
         }
     })
 }

@@ -53,7 +53,7 @@ impl Driver {
             self.finish_context(context);
             self.forget_streams_and_events(context);
             self.reclaim(context);
-            self.trim(gpu, 0);
+            self.trim(gpu);
             self.contexts.remove(&context);
         }
         Ok(())

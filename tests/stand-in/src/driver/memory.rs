@@ -1,5 +1,6 @@
 //! Allocations, and each GPU's pool.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use super::stream::Lane;
@@ -22,47 +23,62 @@ pub struct Block {
 }
 
 pub enum Memory {
-    Device { gpu: Gpu, pooled: bool, bytes: Sparse },
+    Device { gpu: Gpu, pool: Option<usize>, bytes: Sparse },
     Pinned(Fenced),
 }
 
-/// Bytes of one GPU.
-#[derive(Clone, Default)]
-pub struct Usage {
-    outside_pool: u64,
-    /// Taken by the pool. It covers the next two, and whatever is idle.
-    pool: u64,
+pub struct Pool {
+    pub gpu: Gpu,
+    /// Each wait gives back the idle memory beyond this many bytes in all.
+    pub threshold: u64,
+    /// The bytes that it has mapped. That covers the next two, and whatever is idle.
+    mapped: u64,
     lent: u64,
     returning: u64,
+    /// What the last freed allocation of each size held. The next one starts with that.
+    leftovers: HashMap<usize, Sparse>,
+}
+
+impl Pool {
+    pub fn new(gpu: Gpu) -> Self {
+        Self { gpu, threshold: 0, mapped: 0, lent: 0, returning: 0, leftovers: HashMap::new() }
+    }
+
+    pub fn trim(&mut self, keep: u64) {
+        let mapped = self.mapped.min(keep.max(self.lent + self.returning));
+        if std::mem::replace(&mut self.mapped, mapped) > mapped {
+            self.leftovers.clear();
+        }
+    }
 }
 
 impl Driver {
     pub fn free_bytes(&self, gpu: Gpu) -> u64 {
-        self.config.capacity - self.usage[gpu].outside_pool - self.usage[gpu].pool
+        let pools = self.pools.iter().filter(|pool| pool.gpu == gpu);
+        self.config.capacity - self.unpooled[gpu] - pools.map(|pool| pool.mapped).sum::<u64>()
     }
 
-    pub fn trim(&mut self, gpu: Gpu, keep: u64) {
-        let usage = &mut self.usage[gpu];
-        usage.pool = usage.pool.min(keep.max(usage.lent + usage.returning));
+    pub fn trim(&mut self, gpu: Gpu) {
+        self.pools.iter_mut().filter(|pool| pool.gpu == gpu).for_each(|pool| pool.trim(0));
     }
 
-    /// Allocates from the pool in a stream's order, or with no stream, outside the pool at once.
-    pub fn allocate(&mut self, len: usize, lane: Option<Lane>) -> Outcome<u64> {
-        let context = lane.map_or_else(|| self.current(), |lane| Ok(lane.context))?;
-        let (gpu, pooled, size) = (self.gpu_of(context)?, lane.is_some(), len as u64);
+    /// Allocates from a pool in a stream's order, or else outside the pools at once.
+    pub fn allocate(&mut self, len: usize, pooled: Option<(usize, Lane)>) -> Outcome<u64> {
+        let context = pooled.map_or_else(|| self.current(), |(_, lane)| Ok(lane.context))?;
+        let (gpu, pool, size) = (self.gpu_of(context)?, pooled.map(|(pool, _)| pool), len as u64);
         if self.ledger.fires(Fault::Alloc) {
             return Err(Status::OutOfMemory);
         }
-        self.charge(gpu, size, pooled)?;
+        self.charge(gpu, size, pool)?;
 
         // Addresses are aligned to 256 and no better, lie apart, and are never used again.
         let address = self.next_address;
         self.next_address += size.next_multiple_of(512) + 1024;
-        let leftover = pooled.then(|| self.leftovers.remove(&(gpu, len))).flatten();
+        let leftover = pool.and_then(|pool| self.pools[pool].leftovers.remove(&len));
         let bytes = leftover.unwrap_or_else(|| Sparse::new(len));
-        let memory = Memory::Device { gpu, pooled, bytes };
+        let memory = Memory::Device { gpu, pool, bytes };
         self.blocks.insert(address, Block { context, len, freed: false, memory });
-        if let Some(lane) = lane {
+        if let Some((_, lane)) = pooled {
             self.submit(lane, Work::Allocate(Span { block: address, offset: 0, len }));
         }
         let count = &mut self.ledger.count;
@@ -73,21 +89,30 @@ impl Driver {
         Ok(address)
     }
 
-    fn charge(&mut self, gpu: Gpu, size: u64, pooled: bool) -> Outcome {
-        if !pooled && size > self.free_bytes(gpu) {
-            self.trim(gpu, 0);
+    fn charge(&mut self, gpu: Gpu, size: u64, pool: Option<usize>) -> Outcome {
+        let growth = |driver: &Self| match pool.map(|pool| &driver.pools[pool]) {
+            Some(pool) => (pool.lent + pool.returning + size).saturating_sub(pool.mapped),
+            None => size,
+        };
+        if growth(self) > self.free_bytes(gpu) {
+            self.trim(gpu);
         }
-        let free = self.free_bytes(gpu);
-        let usage = &mut self.usage[gpu];
-        if pooled && size <= free + usage.pool - usage.lent {
-            usage.lent += size;
-            usage.pool = usage.pool.max(usage.lent);
-        } else if !pooled && size <= free {
-            usage.outside_pool += size;
-        } else {
-            return Err(Status::OutOfMemory);
+        let growth = Some(growth(self)).filter(|&growth| growth <= self.free_bytes(gpu));
+        let growth = growth.ok_or(Status::OutOfMemory)?;
+        match pool.map(|pool| &mut self.pools[pool]) {
+            Some(pool) => {
+                (pool.lent, pool.mapped) = (pool.lent + size, pool.mapped + growth);
+                self.ledger.count.pool_growths += u64::from(growth > 0);
+            }
+            None => self.unpooled[gpu] += size,
         }
         Ok(())
+    }
+
+    /// Whether the allocation that starts at `address` is one that IPC can share.
+    pub fn is_unpooled(&self, address: u64) -> bool {
+        let memory = self.blocks.get(&address).map(|block| &block.memory);
+        matches!(memory, Some(Memory::Device { pool: None, .. }))
     }
 
     pub fn allocate_pinned(&mut self, len: usize) -> Outcome<u64> {
@@ -116,9 +141,11 @@ impl Driver {
         Ok(())
     }
 
-    /// Frees at once. A real driver may wait for the memory's users here, but does not promise to.
+    /// Frees at once. A real driver may wait for the whole GPU here, but does not promise to. So the
+    /// thread's time passes, and no work runs.
     pub fn free_now(&mut self, address: u64, on_device: bool) -> Outcome {
         let span = self.retire(address, on_device)?;
+        *self.clock() = self.end_of_all().max(*self.clock());
         let users = self.schedule.rivals(span, Access::Write);
         let user = self.schedule.jobs_at(&users).find(|job| !matches!(job.work, Work::Allocate(_)));
         if let Some(user) = user {
@@ -141,15 +168,14 @@ impl Driver {
         let (count, size) = (&mut self.ledger.count, block.len as u64);
         match block.memory {
             Memory::Pinned(_) => count.live_pinned_bytes -= size,
-            Memory::Device { gpu, pooled, .. } => {
+            Memory::Device { gpu, pool, .. } => {
                 count.live_allocations -= 1;
                 count.live_device_bytes -= size;
-                let usage = &mut self.usage[gpu];
-                if pooled {
-                    usage.lent -= size;
-                    usage.returning += size;
-                } else {
-                    usage.outside_pool -= size;
+                match pool.map(|pool| &mut self.pools[pool]) {
+                    Some(pool) => {
+                        (pool.lent, pool.returning) = (pool.lent - size, pool.returning + size)
+                    }
+                    None => self.unpooled[gpu] -= size,
                 }
             }
         }
@@ -159,12 +185,10 @@ impl Driver {
     /// The second half: the bytes go.
     pub(super) fn discard(&mut self, address: u64) {
         if let Some(block) = self.blocks.remove(&address)
-            && let Memory::Device { gpu, pooled: true, bytes } = block.memory
+            && let Memory::Device { pool: Some(pool), bytes, .. } = block.memory
         {
-            self.usage[gpu].returning -= block.len as u64;
-            if self.config.stale {
-                self.leftovers.insert((gpu, block.len), bytes);
-            }
+            self.pools[pool].returning -= block.len as u64;
+            self.pools[pool].leftovers.insert(block.len, bytes);
         }
     }
 
@@ -176,6 +200,10 @@ impl Driver {
             self.ledger.violation(format_args!("leak: {len} bytes outlive their context"));
             let _ = self.free_now(address, DEVICE_ADDRESSES.contains(&address));
         }
+    }
+
+    pub(super) fn is_live(&self, span: Span) -> bool {
+        self.blocks.get(&span.block).is_some_and(|block| !block.freed)
     }
 
     /// The allocation that holds these bytes, or `None` for ordinary host memory.

@@ -1,5 +1,6 @@
 //! The state of the whole machine, and the rules that calls are held to.
 
+mod capture;
 mod context;
 mod memory;
 mod stream;
@@ -7,11 +8,12 @@ mod work;
 
 use std::collections::{BTreeMap, HashMap};
 
+pub use self::memory::Pool;
+pub use self::work::Work;
 use crate::config::{Card, Config};
 use crate::ledger::Ledger;
 use crate::schedule::Schedule;
 use crate::status::{Outcome, Status};
-use crate::storage::Sparse;
 
 /// A context, stream or event. No number is used twice, so a stale handle is always noticed.
 pub type Handle = usize;
@@ -30,11 +32,15 @@ pub struct Driver {
     stacks: HashMap<u64, Vec<Handle>>,
     streams: HashMap<Handle, stream::Stream>,
     events: HashMap<Handle, stream::Event>,
-    usage: Vec<memory::Usage>,
+    /// Each thread's time, which passes while it waits for a kernel.
+    clocks: HashMap<u64, u64>,
+    pub captures: capture::Captures,
+    /// The bytes on each GPU that are in no pool.
+    unpooled: Vec<u64>,
+    /// First the default pool of each GPU.
+    pub pools: Vec<memory::Pool>,
     /// Device and pinned allocations, by address.
     blocks: BTreeMap<u64, memory::Block>,
-    /// With `stale`, what each pool's last freed allocation of each size held.
-    leftovers: HashMap<(Gpu, usize), Sparse>,
     next_address: u64,
     schedule: Schedule<work::Work>,
 }
@@ -50,9 +56,11 @@ impl Driver {
             stacks: HashMap::new(),
             streams: HashMap::new(),
             events: HashMap::new(),
-            usage: vec![memory::Usage::default(); config.cards.len()],
+            clocks: HashMap::new(),
+            captures: capture::Captures::default(),
+            unpooled: vec![0; config.cards.len()],
+            pools: (0..config.cards.len()).map(memory::Pool::new).collect(),
             blocks: BTreeMap::new(),
-            leftovers: HashMap::new(),
             next_address: memory::DEVICE_ADDRESSES.start,
             schedule: Schedule::new(),
             config,
@@ -76,7 +84,11 @@ impl Driver {
         Ok(self.config.cards[self.gpu(ordinal)?])
     }
 
-    fn new_handle(&mut self) -> Handle {
+    pub fn clock(&mut self) -> &mut u64 {
+        self.clocks.entry(this_thread()).or_default()
+    }
+
+    pub fn new_handle(&mut self) -> Handle {
         self.last_handle += 8;
         self.last_handle
     }

@@ -36,12 +36,14 @@ pub struct Event {
     context: Handle,
     moment: Moment,
     polled: bool,
+    /// It was recorded on this stream while that was captured.
+    captured: Option<Handle>,
 }
 
 /// A stream that is known to exist.
 #[derive(Clone, Copy)]
 pub struct Lane {
-    handle: Handle,
+    pub handle: Handle,
     pub context: Handle,
     pub gpu: Gpu,
 }
@@ -123,6 +125,7 @@ impl Driver {
 
     pub(super) fn enqueue(&mut self, lane: Lane, job: Job<Work>) {
         let mut end = self.next_turn(lane);
+        end.1 = end.1.max(*self.clock()) + if let Work::Spin(time) = job.work { time } else { 0 };
         if let Some(rival) = self.schedule.push(&mut end, job) {
             self.ledger
                 .violation(format_args!("race: not ordered after {rival} on another stream"));
@@ -146,6 +149,11 @@ impl Driver {
         self.run_until(&end);
     }
 
+    /// The time at which every stream is idle.
+    pub(super) fn end_of_all(&self) -> u64 {
+        self.streams.values().map(|stream| stream.end.1).max().unwrap_or(0)
+    }
+
     pub(super) fn forget_streams_and_events(&mut self, context: Handle) {
         self.streams.retain(|_, stream| stream.context != context);
         self.events.retain(|_, event| event.context != context);
@@ -153,7 +161,10 @@ impl Driver {
 
     pub fn create_event(&mut self) -> Outcome<Handle> {
         let (context, handle) = (self.current()?, self.new_handle());
-        self.events.insert(handle, Event { context, moment: Moment::default(), polled: false });
+        self.events.insert(
+            handle,
+            Event { context, moment: Moment::default(), polled: false, captured: None },
+        );
         self.ledger.count.live_events += 1;
         Ok(handle)
     }
@@ -177,18 +188,33 @@ impl Driver {
         }
         let moment = self.next_turn(lane);
         self.set_end(lane, moment.clone());
-        *self.event(event)? = Event { context: lane.context, moment, polled: false };
+        let captured = self.captures.holds(lane.handle).then_some(lane.handle);
+        *self.event(event)? = Event { context: lane.context, moment, polled: false, captured };
         Ok(())
     }
 
     pub fn make_wait(&mut self, lane: Lane, event: Handle) -> Outcome {
+        if self.event(event)?.captured != Some(lane.handle) {
+            self.expect_uncaptured(event)?;
+            // A graph cannot depend on work outside it.
+            if self.captures.holds(lane.handle) {
+                return Err(self.spoil(|captured, _| captured == lane.handle));
+            }
+        }
         let mut end = self.event(event)?.moment.clone();
         self.schedule.join(&mut end, &self.streams[&lane.handle].end);
         self.set_end(lane, end);
         Ok(())
     }
 
+    /// A real driver can take another stream into a capture. Nothing here means to.
+    fn expect_uncaptured(&mut self, event: Handle) -> Outcome {
+        let Some(stream) = self.event(event)?.captured else { return Ok(()) };
+        Err(self.spoil(|captured, _| captured == stream))
+    }
+
     pub fn finish_event(&mut self, event: Handle) -> Outcome {
+        self.expect_uncaptured(event)?;
         let moment = self.event(event)?.moment.clone();
         self.run_until(&moment);
         Ok(())
@@ -200,6 +226,8 @@ impl Driver {
         if !asked_before && !self.schedule.has_passed(&self.events[&event].moment) {
             return Err(Status::NotReady);
         }
-        self.finish_event(event)
+        // Asking takes no time.
+        let now = *self.clock();
+        self.finish_event(event).inspect(|()| *self.clock() = now)
     }
 }

@@ -8,7 +8,10 @@ use crate::schedule::{Access, Job, Moment, Span};
 use crate::status::{Outcome, Status};
 use crate::storage::GARBAGE;
 
+#[derive(Clone)]
 pub enum Work {
+    /// A kernel that takes so many milliseconds, and touches nothing.
+    Spin(u64),
     Allocate(Span),
     Free(Span),
     Fill(Span, u8),
@@ -130,21 +133,30 @@ impl Driver {
         if self.ledger.fires(Fault::Copy) { Err(Status::Unknown) } else { Ok(()) }
     }
 
-    pub(super) fn submit(&mut self, lane: Lane, work: Work) {
+    pub fn submit(&mut self, lane: Lane, work: Work) {
         let touches = match work {
             Work::Allocate(to) | Work::Free(to) | Work::Fill(to, _) | Work::Staged { to, .. } => {
                 vec![(to, Access::Write)]
             }
             Work::Copy { to, from, .. } => vec![(to, Access::Write), (from, Access::Read)],
             Work::Fetch(from) => vec![(from, Access::Read)],
+            Work::Spin(_) => Vec::new(),
         };
+        if let Some(graph) = self.captures.graph_of(lane.handle) {
+            return graph.push(work);
+        }
+        if !matches!(work, Work::Free(_)) && !touches.iter().all(|&(span, _)| self.is_live(span)) {
+            return self
+                .ledger
+                .violation("use after free: a graph holds the address of freed memory");
+        }
         self.enqueue(lane, Job { call: self.ledger.call, touches, work });
     }
 
     pub(super) fn run_until(&mut self, moment: &Moment) {
         for job in self.schedule.take_until(moment) {
             match job.work {
-                Work::Allocate(_) | Work::Fetch(_) => {}
+                Work::Allocate(_) | Work::Fetch(_) | Work::Spin(_) => {}
                 Work::Free(span) => self.discard(span.block),
                 Work::Fill(to, value) => self.write(to, |_, part| part.fill(value)),
                 Work::Staged { to, bytes } => self.store(to, &bytes),
@@ -152,6 +164,8 @@ impl Driver {
             }
         }
         self.ledger.count.pending_ops = self.schedule.len() as u64;
+        *self.clock() = moment.1.max(*self.clock());
+        self.pools.iter_mut().for_each(|pool| pool.trim(pool.threshold));
     }
 
     fn run_copy(&mut self, to: Span, from: Span, checksum: Option<u32>, call: &str) {
