@@ -1,5 +1,6 @@
 //! What a checkpoint holds and where, in terms that no longer depend on its format.
 
+mod computed;
 mod contents;
 pub(crate) mod read;
 mod recipe;
@@ -12,6 +13,7 @@ use std::sync::OnceLock;
 
 use foldhash::{HashMap, HashSet, HashSetExt};
 
+pub(crate) use self::computed::Formula;
 pub(crate) use self::contents::{Contents, Stored, TensorBytes};
 use self::read::{Held, Recipe, Verified};
 pub(crate) use self::view::View;
@@ -107,6 +109,10 @@ impl Catalog {
     pub fn views(&self) -> impl Iterator<Item = (&str, &View)> {
         let firsts = self.entries.iter().enumerate().filter(|(n, entry)| entry.tensor == *n);
         firsts.flat_map(|(_, entry)| entry.recipe.views().map(|view| (&*entry.key, view)))
+    }
+
+    pub fn input_of(&self, view: &View) -> &Input {
+        &self.inputs[self.blobs[view.blob].input]
     }
 
     /// The metadata whose value is a key. It is not listed as a tie, but a model that has a leaf of

@@ -1,4 +1,5 @@
-//! Where the elements of a tensor lie: in one view, or in several that are boxes of the whole.
+//! Where the elements of a tensor lie: in one view, in several that are boxes of the whole, or in
+//! the result of a formula.
 //!
 //! Slicing, permuting and joining make one recipe from others, before any data is read.
 
@@ -7,6 +8,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::View;
+use super::computed::Computed;
 use crate::dtype::{DType, Shape, byte_len};
 use crate::error::{Result, bail};
 
@@ -15,6 +17,7 @@ use crate::error::{Result, bail};
 pub(crate) enum Recipe {
     View(View),
     Join(Box<Join>),
+    Computed(Box<Computed>),
 }
 
 /// At least one part, all of one dtype.
@@ -31,6 +34,7 @@ impl Recipe {
         match self {
             Self::View(view) => view,
             Self::Join(join) => join.parts[0].first_view(),
+            Self::Computed(computed) => computed.inputs[0].0.first_view(),
         }
     }
 
@@ -42,6 +46,7 @@ impl Recipe {
                 match pending.pop()? {
                     Self::View(view) => return Some(view),
                     Self::Join(join) => pending.extend(&join.parts),
+                    Self::Computed(it) => pending.extend(it.inputs.iter().map(|input| &input.0)),
                 }
             }
         })
@@ -52,21 +57,37 @@ impl Recipe {
         match self {
             Self::View(view) => view.blob += others,
             Self::Join(join) => join.parts.iter_mut().for_each(|part| part.renumber_blobs(others)),
+            Self::Computed(computed) => {
+                computed.inputs.iter_mut().for_each(|(input, _)| input.renumber_blobs(others))
+            }
         }
     }
 
     pub fn dtype(&self) -> DType {
-        self.first_view().dtype
+        match self {
+            Self::View(view) => view.dtype,
+            Self::Join(join) => join.parts[0].dtype(),
+            Self::Computed(computed) => computed.view.dtype,
+        }
     }
 
     pub fn shape(&self) -> &[usize] {
         match self {
             Self::View(view) => &view.shape,
             Self::Join(join) => &join.shape,
+            Self::Computed(computed) => &computed.view.shape,
         }
     }
 
-    pub fn join(axis: usize, parts: Vec<Self>) -> Result<Self> {
+    pub fn join(axis: usize, mut parts: Vec<Self>) -> Result<Self> {
+        // A quantised model has another block type for each matrix.
+        let differ = parts.array_windows().any(|[a, b]| a.dtype() != b.dtype());
+        if differ
+            && parts.iter().any(|part| part.dtype().is_quantized())
+            && parts.iter().all(|part| part.dtype().is_real())
+        {
+            parts = parts.iter().map(Self::expanded).collect::<Result<_>>()?;
+        }
         let Some((first, others)) = parts.split_first() else {
             bail!(InvalidInput, "a join needs at least one part");
         };
@@ -82,6 +103,9 @@ impl Recipe {
             }
             shape[axis] = shape[axis].saturating_add(b[axis]);
         }
+        parts
+            .iter()
+            .try_for_each(|part| byte_len(part.dtype(), &part.shape()[axis..]).map(drop))?;
         byte_len(first.dtype(), &shape)?;
         Ok(Self::Join(Box::new(Join { axis, shape, parts })))
     }
@@ -93,16 +117,8 @@ impl Recipe {
             bail!(Mismatch, "{range:?} is no range of axis {axis} of shape {:?}", self.shape());
         }
         match self {
-            Self::View(view) => {
-                let strides = view.element_strides();
-                view.shape[axis] = range.len();
-                // An empty view has no first element, and its strides were never checked.
-                if !view.shape.contains(&0) {
-                    let skipped = range.start as u64 * strides[axis] as u64;
-                    view.offset += skipped * view.dtype.block().width()? as u64;
-                }
-                view.set_strides(strides);
-            }
+            Self::View(view) => view.slice(axis, range)?,
+            Self::Computed(computed) => computed.view.slice(axis, range)?,
             Self::Join(join) => {
                 let Join { axis: joined, shape, parts } = &mut **join;
                 shape[axis] = range.len();
@@ -124,17 +140,22 @@ impl Recipe {
         if order.len() != rank || (0..rank).any(|axis| !order.contains(&axis)) {
             bail!(Mismatch, "{order:?} is no order of the axes of shape {:?}", self.shape());
         }
-        let reordered = |old: &[usize]| order.iter().map(|&axis| old[axis]).collect::<Shape>();
+        if order.is_sorted() {
+            return Ok(());
+        }
+        // Blocks lie along the last axis, so that one cannot move.
+        let block_len = self.dtype().block_len();
+        if block_len > 1 && (order[rank - 1] != rank - 1 || self.shape()[rank - 1] % block_len != 0)
+        {
+            *self = self.expanded()?;
+        }
         match self {
-            Self::View(view) => {
-                let strides = reordered(&view.element_strides());
-                view.shape = reordered(&view.shape);
-                view.set_strides(strides);
-            }
+            Self::View(view) => view.permute(order),
+            Self::Computed(computed) => computed.view.permute(order),
             Self::Join(join) => {
                 let Join { axis, shape, parts } = &mut **join;
                 *axis = order.iter().take_while(|&old| old != axis).count();
-                *shape = reordered(shape);
+                *shape = reordered(shape, order);
                 parts.iter_mut().try_for_each(|part| part.permute(order))?;
             }
         }
@@ -159,14 +180,50 @@ impl Recipe {
 }
 
 impl View {
-    fn element_strides(&self) -> Shape {
-        self.strides.as_deref().cloned().unwrap_or_else(|| dense_strides(&self.shape))
+    fn slice(&mut self, axis: usize, range: Range<usize>) -> Result<()> {
+        let (dtype, last) = (self.dtype, self.shape.len() - 1);
+        let step = if axis == last { dtype.block_len() } else { 1 };
+        if range.len() == self.shape[axis] {
+            return Ok(());
+        }
+        if range.start % step != 0
+            || range.end % step != 0
+            || self.shape[last] % dtype.block_len() != 0
+        {
+            let (len, shape) = (dtype.block_len(), &self.shape);
+            bail!(
+                Mismatch,
+                "{range:?} of axis {axis} of shape {shape:?} cuts a {dtype} block of {len} elements"
+            );
+        }
+        let strides = self.block_strides();
+        self.shape[axis] = range.len();
+        // An empty view has no first element, and its strides were never checked.
+        if !self.shape.contains(&0) {
+            self.offset += (range.start / step) as u64 * strides[axis] as u64 * dtype.size() as u64;
+        }
+        self.set_strides(strides);
+        Ok(())
+    }
+
+    fn permute(&mut self, order: &[usize]) {
+        let strides = reordered(&self.block_strides(), order);
+        self.shape = reordered(&self.shape, order);
+        self.set_strides(strides);
+    }
+
+    fn block_strides(&self) -> Shape {
+        self.strides.as_deref().cloned().unwrap_or_else(|| dense_strides(&self.blocks()))
     }
 
     /// Sets the strides, and notices when they are those of dense C order after all.
     fn set_strides(&mut self, strides: Shape) {
         *self = Self { strides: Some(strides.into()), ..self.clone() }.simplified();
     }
+}
+
+fn reordered(old: &[usize], order: &[usize]) -> Shape {
+    order.iter().map(|&axis| old[axis]).collect()
 }
 
 pub(super) fn dense_strides(shape: &[usize]) -> Shape {

@@ -10,7 +10,7 @@ pub(crate) struct View {
     pub offset: u64,
     pub dtype: DType,
     pub shape: Shape,
-    /// Elements between neighbours along each axis, or `None` for dense C order. Boxed, because
+    /// [Blocks](Self::blocks) between neighbours along each axis, or `None` for dense C order. Boxed, because
     /// most have none, and the page faults for a large catalog cost more than parsing it.
     pub strides: Option<Box<Shape>>,
     pub big_endian: bool,
@@ -22,10 +22,19 @@ impl View {
         Self { blob, offset, dtype, shape, strides: None, big_endian: false }
     }
 
+    /// Its shape in its dtype's blocks, which lie along the last axis. Most dtypes have one element
+    /// in a block.
+    pub fn blocks(&self) -> Shape {
+        let mut shape = Shape::from_slice(&self.shape);
+        shape.last_mut().into_iter().for_each(|last| *last /= self.dtype.block_len());
+        shape
+    }
+
     /// Drops strides that only spell out C order, so that the tensor is read in one piece.
     pub fn simplified(mut self) -> Self {
         let Some(strides) = &self.strides else { return self };
-        let mut axes = self.shape.iter().zip(&**strides).rev().filter(|&(&len, _)| len != 1);
+        let blocks = self.blocks();
+        let mut axes = blocks.iter().zip(&**strides).rev().filter(|&(&len, _)| len != 1);
         let dense = axes.try_fold(1_usize, |expected, (&len, &stride)| {
             (stride == expected).then(|| expected.saturating_mul(len))
         });
@@ -51,9 +60,9 @@ impl View {
     pub fn has_gaps(&self) -> bool {
         let Some(strides) = &self.strides else { return false };
         let mut axes: Vec<_> =
-            strides.iter().zip(&self.shape).filter(|&(_, &len)| len > 1).collect();
+            strides.iter().zip(self.blocks()).filter(|&(_, len)| len > 1).collect();
         axes.sort_unstable();
-        let covered = axes.into_iter().try_fold(1_usize, |covered, (&stride, &len)| {
+        let covered = axes.into_iter().try_fold(1_usize, |covered, (&stride, len)| {
             (stride <= covered).then(|| covered.saturating_add(stride.saturating_mul(len - 1)))
         });
         covered.is_none()
@@ -62,7 +71,7 @@ impl View {
     /// Where in the blob the last element ends, given the tensor's length in `bytes`.
     pub fn end(&self, bytes: usize) -> u64 {
         let span = match &self.strides {
-            Some(strides) if bytes > 0 => (self.shape.iter().zip(&**strides))
+            Some(strides) if bytes > 0 => (self.blocks().iter().zip(&**strides))
                 .map(|(&len, &stride)| (len as u64 - 1).saturating_mul(stride as u64))
                 .fold(1, u64::saturating_add)
                 .saturating_mul(self.dtype.block().bytes as u64),

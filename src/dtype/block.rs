@@ -1,21 +1,12 @@
 //! Lengths in elements and in bytes, where an element need not have bytes of its own.
 
-use crate::error::{Result, bail};
+use std::ops::Range;
 
 /// The smallest unit of a dtype that can be stored by itself: `elements` elements in `bytes` bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct Block {
     pub elements: usize,
     pub bytes: usize,
-}
-
-/// The size of an element that is a block by itself, and so can be reordered or byte-swapped.
-#[derive(Clone, Copy)]
-pub(crate) enum Width {
-    One = 1,
-    Two = 2,
-    Four = 4,
-    Eight = 8,
 }
 
 impl Block {
@@ -37,17 +28,11 @@ impl Block {
         other.bytes_of(self.elements_in(bytes))
     }
 
-    /// Fails for a block of several elements.
-    pub fn width(self) -> Result<Width> {
-        Ok(match (self.elements, self.bytes) {
-            (1, 1) => Width::One,
-            (1, 2) => Width::Two,
-            (1, 4) => Width::Four,
-            (1, 8) => Width::Eight,
-            (count, bytes) => {
-                bail!(Format, "blocks of {count} in {bytes} bytes cannot be reordered")
-            }
-        })
+    /// The bytes of the blocks that hold these elements, and how many others come first in them.
+    #[inline]
+    pub fn covering(self, elements: Range<usize>) -> (Range<usize>, usize) {
+        let start = elements.start / self.elements * self.bytes;
+        (start..self.bytes_of(elements.end), elements.start % self.elements)
     }
 }
 
@@ -56,5 +41,5 @@ fn packed_elements_are_counted_in_whole_blocks() {
     let (packed, float) = (Block { elements: 32, bytes: 18 }, Block { elements: 1, bytes: 4 });
     assert_eq!((packed.bytes_of(64), packed.elements_in(40)), (36, 64));
     assert_eq!((packed.rescale(36, float), float.rescale(256, packed)), (256, 36));
-    assert!(packed.width().is_err());
+    assert_eq!(packed.covering(40..65), (18..54, 8));
 }

@@ -5,12 +5,12 @@ use std::ops::{Bound, Range, RangeBounds};
 use smallvec::SmallVec;
 
 use super::DType;
-use crate::error::{Error, Result, err};
+use crate::error::{Error, Result, bail, err};
 use crate::limits;
 
 pub(crate) type Shape = SmallVec<[usize; 4]>;
 
-/// The bytes that a dense tensor takes, or a `Limit` error if no such tensor can exist.
+/// The bytes that a dense tensor takes, or an error if no such tensor can exist.
 #[inline]
 pub(crate) fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize> {
     let (mut elements, mut is_empty) = (1_usize, false);
@@ -20,8 +20,12 @@ pub(crate) fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize> {
         is_empty |= axis == 0;
     }
     let bytes = dtype.block().bytes_of(elements);
-    if shape.len() > limits::RANK || isize::try_from(bytes).is_err() {
+    let longest = bytes.max(elements);
+    if shape.len() > limits::RANK || isize::try_from(longest).is_err() {
         return Err(past_a_limit(dtype, shape));
+    }
+    if !is_empty && dtype.block_len() > 1 && !elements.is_multiple_of(dtype.block_len()) {
+        bail!(Mismatch, "shape {shape:?} cuts a {dtype} block of {} elements", dtype.block_len());
     }
     Ok(if is_empty { 0 } else { bytes })
 }

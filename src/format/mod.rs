@@ -6,10 +6,15 @@
 mod budget;
 mod distributed;
 mod feed;
+mod flax;
 mod folder;
+mod gguf;
+mod hdf5;
 mod layout;
 mod numpy;
+mod onnx;
 mod pickle;
+mod quantized;
 mod records;
 mod safetensors;
 pub(crate) mod shards;
@@ -22,11 +27,12 @@ use std::path::Path;
 
 use self::budget::Budget;
 pub(crate) use self::feed::Feed;
-pub(crate) use self::folder::{FOREIGN_EXTENSIONS, denies_ties, index_of_shard, shadowing};
+pub(crate) use self::folder::{denies_ties, index_of_shard, shadowing};
 pub(crate) use self::layout::Layout;
 use self::sniff::Content;
-use crate::catalog::{Catalog, Contents};
-use crate::error::{Result, bail};
+use crate::catalog::{Catalog, Contents, Stored};
+use crate::dtype::DType;
+use crate::error::{Quoted, Result, bail};
 use crate::limits;
 use crate::store::{self, Index, Input};
 
@@ -44,6 +50,14 @@ pub enum Format {
     Npy,
     /// A zip archive of NumPy arrays, as Chainer writes too.
     Npz,
+    /// llama.cpp's GGUF: one file, or a split set.
+    Gguf,
+    /// HDF5, as Keras and Chainer write.
+    Hdf5,
+    /// The MessagePack that Flax writes.
+    Flax,
+    /// The initialisers of an ONNX model.
+    Onnx,
 }
 
 impl Format {
@@ -55,12 +69,32 @@ impl Format {
         parts: &[Range<usize>],
         slash_names: bool,
     ) -> Result<Vec<Layout>> {
+        contents.tensors.iter().try_for_each(|tensor| self.check_dtype(tensor))?;
         match self {
             Self::Safetensors => safetensors::write::lay_out(contents, parts),
             Self::Torch => torch::write::lay_out(contents, parts),
             Self::Npz => Ok(vec![numpy::write::lay_out(contents, slash_names)?]),
-            Self::TorchLegacy | Self::Npy => bail!(Format, "{self:?} files cannot be written"),
+            Self::Gguf => Ok(vec![gguf::write::lay_out(contents)?]),
+            _ => bail!(Format, "{self:?} files cannot be written"),
         }
+    }
+
+    /// The other writers know their own types.
+    fn check_dtype(self, &Stored { key, dtype, .. }: &Stored<'_>) -> Result<()> {
+        let (format, name) = match self {
+            Self::Safetensors => ("safetensors", dtype.safetensors_name()),
+            Self::Torch => ("a PyTorch file", dtype.torch_name()),
+            _ => return Ok(()),
+        };
+        let cure = match dtype {
+            _ if name.is_some() => return Ok(()),
+            DType::C128 => "save to .pt or .npz",
+            _ if dtype.safetensors_name().is_some() => {
+                "save to .safetensors, or cast it with `dtype`"
+            }
+            _ => "save to .gguf, or expand it with `dtype`",
+        };
+        bail!(Mismatch, "{} is {dtype}, which {format} cannot hold; {cure}", Quoted(key))
     }
 }
 
@@ -91,35 +125,40 @@ fn open_resolved(path: &Path, limit: Option<u64>) -> Result<(Format, Catalog)> {
             budget.add_file(input.len());
             shards::read(&Index::read(&input)?, path, &budget)
         }
-        _ => read(input, &path.file_name().unwrap_or_default().to_string_lossy(), &budget),
+        _ => read(input, Some(path), &budget),
     };
-    finish(catalog?, &budget).map_err(|error| error.context(path.display()))
+    let (format, mut catalog) =
+        finish(catalog?, &budget).map_err(|error| error.context(path.display()))?;
+    quantized::describe(&mut catalog, path)?;
+    Ok((format, catalog))
 }
 
 /// Opens a single file that has no path.
 pub(crate) fn open_input(input: Input, limit: Option<u64>) -> Result<(Format, Catalog)> {
     let (name, budget) = (input.to_string(), Budget::new(limit));
-    let file_name = name.rsplit('/').next().unwrap_or_default();
-    let listed = read(input, file_name, &budget)?;
+    let listed = read(input, None, &budget)?;
     let (format, catalog) = finish(listed, &budget).map_err(|error| error.context(&name))?;
     Ok((format, Catalog { name, ..catalog }))
 }
 
-/// Lists the file called `name`. Aliases and our records stay in its metadata, for they may span
-/// shards.
-fn read(input: Input, name: &str, budget: &Budget) -> Result<(Format, Catalog)> {
+/// Lists a file, which may name others beside its `path`. Aliases and our records stay in its
+/// metadata, for they may span shards.
+fn read(input: Input, path: Option<&Path>, budget: &Budget) -> Result<(Format, Catalog)> {
     budget.add_file(input.len());
+    let name = input.to_string();
+    let name = name.rsplit(std::path::is_separator).next().unwrap_or_default();
     let parsed = match name.ends_with(".distcp") {
         true => Err(distributed::refusal("this is")),
-        false => parse(&input, budget),
+        false => parse(&input, path, budget),
     };
     let whole = parsed.and_then(|it| distributed::check_whole(&it.1, name).map(|()| it));
     let (format, mut catalog) = whole.map_err(|error| error.context(&input))?;
-    catalog.inputs.push(input);
+    // A reader numbers the further inputs that it adds from 1.
+    catalog.inputs.insert(0, input);
     Ok((format, catalog))
 }
 
-fn parse(input: &Input, budget: &Budget) -> Result<(Format, Catalog)> {
+fn parse(input: &Input, path: Option<&Path>, budget: &Budget) -> Result<(Format, Catalog)> {
     Ok(match sniff::content(input)? {
         Content::Safetensors => (Format::Safetensors, safetensors::read(input)?),
         Content::Zip => {
@@ -131,6 +170,10 @@ fn parse(input: &Input, budget: &Budget) -> Result<(Format, Catalog)> {
         }
         Content::TorchLegacy => (Format::TorchLegacy, torch::read_legacy(input, budget)?),
         Content::Npy => (Format::Npy, numpy::read_npy(input, budget)?),
+        Content::Gguf => (Format::Gguf, gguf::read(input, path, budget)?),
+        Content::Hdf5 => (Format::Hdf5, hdf5::read(input, budget)?),
+        Content::Flax => (Format::Flax, flax::read(input, budget)?),
+        Content::Onnx => (Format::Onnx, onnx::read(input, path, budget)?),
         Content::Json => bail!(
             Format,
             "this is JSON and holds no tensors; a shard index is opened by its own path"

@@ -1,5 +1,6 @@
 //! Telling what a file is from its first bytes.
 
+use super::{flax, hdf5, onnx};
 use crate::error::{Result, bail};
 use crate::store::Input;
 use crate::store::index::without_bom;
@@ -11,6 +12,10 @@ pub(super) enum Content {
     Zip,
     TorchLegacy,
     Npy,
+    Gguf,
+    Hdf5,
+    Flax,
+    Onnx,
     Json,
 }
 
@@ -38,6 +43,10 @@ pub(super) fn content(input: &Input) -> Result<Content> {
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Content::Zip,
         _ if is_torch_legacy(&head) => Content::TorchLegacy,
         _ if head.starts_with(NPY_MAGIC) => Content::Npy,
+        [b'G', b'G', b'U', b'F', ..] => Content::Gguf,
+        _ if onnx::starts(&head) => Content::Onnx,
+        _ if flax::starts(&head) => Content::Flax,
+        _ if hdf5::is_hdf5(input, &head)? => Content::Hdf5,
         _ if text.starts_with(b"{") && !head.contains(&0) => Content::Json,
         _ => match foreign(&head, text) {
             Some(advice) => bail!(Format, "{advice}"),
@@ -47,7 +56,7 @@ pub(super) fn content(input: &Input) -> Result<Content> {
             }
             None => bail!(
                 Format,
-                "this is not a safetensors, PyTorch or NumPy file: it starts with \"{}\"",
+                "this is no checkpoint of a known format: it starts with \"{}\"",
                 head[..16].escape_ascii()
             ),
         },
@@ -68,21 +77,6 @@ fn foreign(head: &[u8], text: &[u8]) -> Option<&'static str> {
         }
         _ if text.starts_with(b"```") => {
             "this is text in a Markdown code fence; if it is a shard index, remove the ``` lines"
-        }
-        [b'G', b'G', b'U', b'F', ..] => {
-            "this is a GGUF file, which cannot be read; use the model's safetensors release, or \
-             convert it in Python: load it with transformers' `from_pretrained(folder, \
-             gguf_file=name)` and call `save_pretrained`"
-        }
-        [0x89, b'H', b'D', b'F', ..] => {
-            "this is an HDF5 file, which cannot be read; convert it in Python: read its datasets \
-             with `h5py` and write them with `numpy.savez`"
-        }
-        // Protocol Buffers: a small `ir_version`, then the tag of another field of `ModelProto`.
-        [0x08, 1..=31, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..] => {
-            "this looks like an ONNX model, which cannot be read; convert it in Python: pass each \
-             of `onnx.load(path).graph.initializer` to `onnx.numpy_helper.to_array` and write \
-             them with `numpy.savez`"
         }
         _ if head.get(257..262) == Some(b"ustar") => {
             "this is a tar archive; unpack it or, if an early PyTorch wrote it, convert it with \
@@ -131,7 +125,7 @@ mod tests {
     #[test]
     fn foreign_files_are_named() {
         let tar = [&[b'a'; 257][..], b"ustar"].concat();
-        let cases: [(&[u8], &str); 15] = [
+        let cases: [(&[u8], &str); 12] = [
             (b"", "empty"),
             (b"```json\n{\"weight_map\": {}}\n```", "code fence"),
             (b"index = {\"weight_map\": {}}", "starts with \"index = {"),
@@ -139,9 +133,6 @@ mod tests {
             (b"\xef\xbb\xbf\n<!DOCTYPE html>", "HTML"),
             (b"<?xml version=\"1.0\"?><Error>", "XML"),
             (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-            (b"GGUF\x03\0\0\0{\0\0\0", "GGUF"),
-            (b"\x89HDF\r\n\x1a\n", "HDF5"),
-            (b"\x08\x08\x12\x07pytorch", "ONNX"),
             (&tar, "tar archive"),
             (b"\x1f\x8b\x08\0", "gzip"),
             (b"\xff\xfe{\0\"\0a\0", "UTF-16"),

@@ -5,17 +5,17 @@ use std::path::{self, Path};
 use super::Options;
 use super::queue::{self, Planned};
 use crate::error::{Result, bail};
-use crate::format::{FOREIGN_EXTENSIONS, Format};
+use crate::format::Format;
 use crate::store::{self, Index, Kind, Target};
 
-/// The extensions of formats that cannot be written, besides [`FOREIGN_EXTENSIONS`]. Their tools
+/// The extensions of formats that cannot be written. Their tools
 /// would find safetensors under such a name, and call it damaged.
 const OTHER_EXTENSIONS: [&str; 4] = [
     // Other frameworks' weights and compiled models.
-    "bpk caffemodel distcp engine eqx flax ggml keras llamafile mlmodel mlpackage mpk nemo ort ot \
+    "bpk caffemodel distcp engine eqx flax ggml keras llamafile mlmodel mlpackage mpk nemo onnx ort ot \
      params pb pbtxt pdmodel pdopt pdparams pt2 pte ptl t7 tflite torchscript trt",
     // Serialised objects and arrays.
-    "arrow bson cbor dill feather hdf jld2 joblib mat msgpack nc npy parquet pickle pkl rds zarr",
+    "arrow bson cbor dill feather h5 hdf hdf5 jld2 joblib mat msgpack nc npy parquet pickle pkl rds zarr",
     // Archives.
     "7z bz2 gz lz4 tgz xz zip zst",
     // Text.
@@ -54,8 +54,8 @@ pub(super) fn resolve(path: &Path, options: &Options) -> Result<(Target, Format)
         bail!(InvalidInput, "the path names no file");
     };
     let format = format_of(&file)?;
-    if format == Format::Npz && (sharding || named_by_index) {
-        bail!(InvalidInput, "an .npz file cannot be sharded; use .safetensors");
+    if matches!(format, Format::Npz | Format::Gguf) && (sharding || named_by_index) {
+        bail!(InvalidInput, "an .npz or .gguf file cannot be sharded; use .safetensors");
     }
     // A rename would put a file in place of a device or a pipe.
     if store::kind(&file).is_some_and(|kind| kind != Kind::File) {
@@ -81,7 +81,7 @@ fn is_url(path: &str) -> bool {
 
 fn is_of_another_format(extension: &str) -> bool {
     let mut others = OTHER_EXTENSIONS.iter().flat_map(|group| group.split(' '));
-    FOREIGN_EXTENSIONS.contains(&extension) || others.any(|other| other == extension)
+    others.any(|other| other == extension)
 }
 
 fn format_of(file: &Path) -> Result<Format> {
@@ -89,8 +89,12 @@ fn format_of(file: &Path) -> Result<Format> {
     Ok(match extension.to_ascii_lowercase().as_str() {
         "pt" | "pth" | "bin" | "ckpt" | "tar" => Format::Torch,
         "npz" => Format::Npz,
+        "gguf" => Format::Gguf,
         other if is_of_another_format(other) => {
-            bail!(Format, ".{extension} files cannot be written; use .safetensors, .pt or .npz")
+            bail!(
+                Format,
+                ".{extension} files cannot be written; use .safetensors, .pt, .npz or .gguf"
+            )
         }
         "json" => bail!(InvalidInput, "a .json path must be an index, named `FILE.index.json`"),
         "safetensors" | "" => Format::Safetensors,

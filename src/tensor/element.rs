@@ -13,7 +13,8 @@ use crate::dtype::{DType, normalise_bools};
 use crate::error::Result;
 use crate::memory::NoPadding;
 
-/// A Rust type that tensors can hold: one for each [`DType`]. This trait is sealed.
+/// A Rust type that tensors can hold: one for each [`DType`] that is neither complex nor quantised.
+/// This trait is sealed.
 #[diagnostic::on_unimplemented(
     message = "a tensor cannot hold `{Self}`",
     note = "use f64, f32, f16, bf16, F8E4M3, F8E5M2, an integer of 8 to 64 bits, or bool"

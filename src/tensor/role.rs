@@ -29,7 +29,7 @@ impl Role {
     /// ```
     pub fn guess(key: &str, dtype: DType, rank: usize) -> Self {
         let key = key.to_ascii_lowercase();
-        let is_buffer = !dtype.is_float()
+        let is_buffer = !dtype.is_real()
             || is_optimizer_state_or_scale(&key)
             || segments(&key).any(|segment| segment == "batch_stats")
             || is_buffer_name(last_name(&key), rank);

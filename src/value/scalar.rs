@@ -20,7 +20,12 @@ impl Plain {
             DType::Bool => Self::Bool(bits != 0),
             DType::F64 => Self::F64(f64::from_bits(bits)),
             DType::U64 => Self::Int(bits.into()),
-            _ if dtype.is_float() => {
+            DType::C64 | DType::C128 => {
+                let half = if dtype == DType::C64 { DType::F32 } else { DType::F64 };
+                let parts = element.chunks(half.size()).map(|part| Self::from_element(half, part));
+                Self::Seq(parts.collect::<Result<_>>()?)
+            }
+            _ if dtype.is_real() => {
                 f32::from_bits(cast_bits(dtype, bits, DType::F32)? as u32).into()
             }
             _ => (cast_bits(dtype, bits, DType::I64)? as i64).into(),

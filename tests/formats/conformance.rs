@@ -80,8 +80,7 @@ fn every_file_gives_its_expected_result_from_bytes() {
 }
 
 pub fn check(opened: Result<Checkpoint>, expected: &Expected, name: &str) {
-    let is_foreign = ["gguf", "hdf5"].contains(&&*expected.format);
-    if let Some(part) = expected.error.as_ref().or(is_foreign.then_some(&expected.format)) {
+    if let Some(part) = &expected.error {
         let message = opened.unwrap_err().to_string();
         // The file's name must not be what supplies the expected word.
         let cause = message.strip_prefix(name).expect(&message).to_lowercase();
@@ -90,10 +89,14 @@ pub fn check(opened: Result<Checkpoint>, expected: &Expected, name: &str) {
     let checkpoint = opened.unwrap();
     let format = match &*expected.format {
         "safetensors" => Format::Safetensors,
-        "torch-zip" => Format::Torch,
+        "torch-zip" | "torchscript" => Format::Torch,
         "torch-legacy" => Format::TorchLegacy,
         "npy" => Format::Npy,
         "npz" => Format::Npz,
+        "gguf" => Format::Gguf,
+        "hdf5" | "keras" => Format::Hdf5,
+        "flax-msgpack" => Format::Flax,
+        "onnx" => Format::Onnx,
         other => panic!("unknown format {other}"),
     };
     assert_eq!(checkpoint.format(), format);

@@ -68,10 +68,14 @@ pub(crate) fn read_scalars(catalog: &Catalog, tensors: &[(&str, &Recipe)]) -> Re
     let (mut jobs, mut job_of_view) = (Vec::new(), HashMap::new());
     let mut places = Vec::with_capacity(tensors.len());
     for &(key, recipe) in tensors {
-        places.push(*job_of_view.entry(recipe.first_view()).or_insert_with(|| {
+        let place = match recipe {
+            Recipe::View(view) => *job_of_view.entry(view).or_insert(jobs.len()),
+            _ => jobs.len(),
+        };
+        if place == jobs.len() {
             jobs.push(Job { key, recipe, dtype: recipe.dtype(), device: Device::CPU });
-            jobs.len() - 1
-        }));
+        }
+        places.push(place);
     }
     let read = read_all(catalog, &jobs, &Observer::default())?;
     let element = |job: usize| Plain::from_element(read[job].dtype(), &read[job].to_bytes()?);
@@ -261,7 +265,7 @@ impl<'a> Batch<'a> {
             } else {
                 let stored = &mut scratch[(range.start - start) as usize..(range.end - start) as _];
                 (self.session.note(view.blob, offset, stored))
-                    .and_then(|()| view.decode(input, stored, job.dtype, out))
+                    .and_then(|()| view.decode(input, (stored, 0), job.dtype, out))
             };
             done.map_err(|error| error.at(job.key))?;
         }

@@ -29,7 +29,7 @@ impl<'a> BlobReader<'a> {
         Self { session, index, inflater: None }
     }
 
-    pub fn input(&self) -> &'a Input {
+    fn input(&self) -> &'a Input {
         &self.session.catalog.inputs[self.blob().input]
     }
 

@@ -24,7 +24,7 @@ pub(super) fn check(catalog: &Catalog, jobs: &[Job<'_>]) -> Result<()> {
     let Some(largest) = jobs.iter().max_by_key(|job| job.byte_len().unwrap_or(0)) else {
         return Ok(());
     };
-    let input = &catalog.inputs[catalog.blobs[largest.recipe.first_view().blob].input];
+    let input = catalog.input_of(largest.recipe.first_view());
     let (key, limit) = (Quoted(largest.key), Bytes(catalog.read_limit()));
     bail!(
         Limit,

@@ -6,6 +6,7 @@
 mod batch;
 mod blob;
 mod checksum;
+mod computed;
 mod expansion;
 mod held;
 mod reader;

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::blob::BlobReader;
 use super::checksum::Checksums;
+use super::computed::ComputedReader;
 use super::strided::Strided;
 use super::{BLOCK, Job, Recipe, check_filled, expansion};
 use crate::catalog::{Catalog, View};
-use crate::dtype::{DType, cast};
+use crate::dtype::{DType, cast_part};
 use crate::error::Result;
 use crate::memory::grow_to;
 use crate::store::Input;
@@ -58,6 +59,11 @@ impl<'a> Session<'a> {
                 view.strides.is_some() || !self.catalog.blobs[view.blob].is_plain()
             }
             Recipe::Join(join) => join.parts.iter().any(|part| self.needs_order(part)),
+            Recipe::Computed(computed) => {
+                computed.view.strides.is_some()
+                    || computed.formula.holds_inputs()
+                    || computed.inputs.iter().any(|(input, _)| self.needs_order(input))
+            }
         }
     }
 
@@ -83,7 +89,14 @@ impl<'a> Reader<'a> {
         let node = match recipe {
             Recipe::View(view) => Node::View(ViewReader {
                 view: View::clone(view),
-                blob: BlobReader::new(session.clone(), view.blob),
+                bytes: Bytes::Stored(BlobReader::new(session.clone(), view.blob)),
+                input: session.catalog.input_of(view),
+                strided: None,
+            }),
+            Recipe::Computed(computed) => Node::View(ViewReader {
+                view: computed.view.clone(),
+                bytes: Bytes::Computed(Box::new(ComputedReader::new(session, computed))),
+                input: session.catalog.input_of(recipe.first_view()),
                 strided: None,
             }),
             Recipe::Join(join) => {
@@ -98,7 +111,8 @@ impl<'a> Reader<'a> {
         Self { dtype, node }
     }
 
-    /// Fills `out` with the tensor's bytes from `offset` on. Both ends fall between elements.
+    /// Fills `out` with the tensor's bytes from `offset` on. Both ends fall between elements, unless
+    /// those are packed.
     ///
     /// The read that reaches the end of the tensor frees the reader's state.
     pub fn read(&mut self, offset: usize, out: &mut [u8], scratch: &mut Vec<u8>) -> Result<()> {
@@ -118,24 +132,48 @@ impl View {
         self.dtype == dtype && dtype != DType::Bool && !self.big_endian
     }
 
-    /// Turns elements as `input` stores them into elements of `dtype`.
+    /// Turns elements as `input` stores them into elements of `dtype`, less the first `skipped`.
     pub(super) fn decode(
         &self,
         input: &Input,
-        stored: &mut [u8],
+        (stored, skipped): (&mut [u8], usize),
         dtype: DType,
         out: &mut [u8],
     ) -> Result<()> {
         if self.big_endian {
             self.dtype.swap_bytes(stored)?;
         }
-        cast(self.dtype, stored, dtype, out).map_err(|error| error.context(input))
+        cast_part(self.dtype, stored, skipped, dtype, out).map_err(|error| error.context(input))
+    }
+}
+
+/// What a view picks its elements from.
+pub(super) enum Bytes<'a> {
+    Stored(BlobReader<'a>),
+    Computed(Box<ComputedReader<'a>>),
+}
+
+impl Bytes<'_> {
+    pub fn read_at(&mut self, offset: u64, out: &mut [u8]) -> Result<()> {
+        match self {
+            Self::Stored(blob) => blob.read_at(offset, out),
+            Self::Computed(computed) => computed.read_at(offset as usize, out),
+        }
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        match self {
+            Self::Stored(blob) => return blob.finish(),
+            Self::Computed(computed) => computed.finish(),
+        }
+        Ok(())
     }
 }
 
 struct ViewReader<'a> {
     view: View,
-    blob: BlobReader<'a>,
+    bytes: Bytes<'a>,
+    input: &'a Input,
     /// The elements of a strided view, from its first read to its last.
     strided: Option<Box<Strided>>,
 }
@@ -143,40 +181,40 @@ struct ViewReader<'a> {
 impl ViewReader<'_> {
     fn read(
         &mut self,
-        offset: usize,
+        mut offset: usize,
         dtype: DType,
         out: &mut [u8],
         scratch: &mut Vec<u8>,
     ) -> Result<()> {
         let (from, to) = (self.view.dtype.block(), dtype.block());
-        let mut offset = to.rescale(offset, from);
         if let Some(strides) = self.view.strides.as_ref().filter(|_| self.strided.is_none()) {
-            self.strided = Some(Box::new(Strided::read(&mut self.blob, &self.view, strides)?));
-            self.blob.finish()?;
+            self.strided = Some(Box::new(Strided::read(&mut self.bytes, &self.view, strides)?));
+            self.bytes.finish()?;
         }
-        let request = self.blob.input().request_bytes();
-        let at_once = from.elements_in(request).min(to.elements_in(request));
-        for part in out.chunks_mut(to.bytes_of(at_once)) {
-            let len = to.rescale(part.len(), from);
+        let request = self.input.request_bytes();
+        let at_once = to.bytes_of(from.elements_in(request).min(to.elements_in(request)));
+        for part in out.chunks_mut(at_once) {
+            let end = offset + part.len();
             if self.view.is_verbatim(dtype) {
                 self.read_stored(offset, part)?;
             } else {
-                let stored = grow_to(scratch, len)?;
-                self.read_stored(offset, stored)?;
-                self.view.decode(self.blob.input(), stored, dtype, part)?;
+                let (range, skipped) = from.covering(to.elements_in(offset)..to.elements_in(end));
+                let stored = grow_to(scratch, range.len())?;
+                self.read_stored(range.start, stored)?;
+                self.view.decode(self.input, (stored, skipped), dtype, part)?;
             }
-            offset += len;
+            offset = end;
         }
-        if offset == from.bytes_of(self.view.shape.iter().product()) {
+        if offset == to.bytes_of(self.view.shape.iter().product()) {
             self.strided = None;
-            self.blob.finish()?;
+            self.bytes.finish()?;
         }
         Ok(())
     }
 
     fn read_stored(&mut self, offset: usize, out: &mut [u8]) -> Result<()> {
         let Some(strided) = &self.strided else {
-            return self.blob.read_at(self.view.offset + offset as u64, out);
+            return self.bytes.read_at(self.view.offset + offset as u64, out);
         };
         strided.copy(offset, out);
         Ok(())

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::BLOCK;
-use super::blob::BlobReader;
+use super::reader::Bytes;
 use crate::catalog::View;
 use crate::catalog::recipe::dense_strides;
-use crate::dtype::Width;
+use crate::dtype::Shape;
 use crate::error::Result;
 use crate::memory::grow_to;
 
@@ -22,6 +22,15 @@ const WINDOW: usize = 4 * BLOCK;
 
 /// Unwanted bytes between two rows, from which on it is faster to read the rows one by one.
 const GAP: usize = 16 << 10;
+
+/// The size of the elements that are moved. Those of any other size are moved as rows of bytes.
+#[derive(Clone, Copy)]
+pub(super) enum Width {
+    One = 1,
+    Two = 2,
+    Four = 4,
+    Eight = 8,
+}
 
 /// An axis, with the elements between neighbours in the blob and in the result.
 #[derive(Clone, Copy)]
@@ -44,13 +53,27 @@ pub(super) enum Strided {
 
 impl Strided {
     /// Reads `view`, which has some elements and steps by `strides`.
-    pub fn read(blob: &mut BlobReader<'_>, view: &View, strides: &[usize]) -> Result<Self> {
-        let (axes, width) = (merged_axes(view, strides), view.dtype.block().width()?);
-        let size = width as usize;
-        if let Some(bytes) = blob.held()? {
+    pub fn read(blob: &mut Bytes<'_>, view: &View, strides: &[usize]) -> Result<Self> {
+        let (mut shape, mut strides) = (view.blocks(), Shape::from_slice(strides));
+        let width = match view.dtype.size() {
+            1 => Width::One,
+            2 => Width::Two,
+            4 => Width::Four,
+            8 => Width::Eight,
+            bytes => {
+                strides.iter_mut().for_each(|stride| *stride = stride.saturating_mul(bytes));
+                shape.push(bytes);
+                strides.push(1);
+                Width::One
+            }
+        };
+        let (axes, size) = (merged_axes(&shape, &strides), width as usize);
+        if let Bytes::Stored(blob) = blob
+            && let Some(bytes) = blob.held()?
+        {
             return Ok(Self::Stored { bytes, start: view.offset as usize, axes, width });
         }
-        let (mut bytes, len) = (Vec::new(), view.shape.iter().product::<usize>());
+        let (mut bytes, len) = (Vec::new(), shape.iter().product::<usize>());
         if span(&axes) < len {
             blob.read_at(view.offset, grow_to(&mut bytes, span(&axes) * size)?)?;
             return Ok(Self::Stored { bytes: bytes.into(), start: 0, axes, width });
@@ -79,10 +102,10 @@ impl Strided {
     }
 }
 
-/// The axes of `view`, less those of length 1, and with neighbours that step as one joined.
-fn merged_axes(view: &View, strides: &[usize]) -> Axes {
+/// The axes of a view, less those of length 1, and with neighbours that step as one joined.
+fn merged_axes(shape: &[usize], strides: &[usize]) -> Axes {
     let mut axes = Axes::new();
-    for ((&len, &from), to) in view.shape.iter().zip(strides).zip(dense_strides(&view.shape)) {
+    for ((&len, &from), to) in shape.iter().zip(strides).zip(dense_strides(shape)) {
         match axes.last_mut() {
             _ if len == 1 => {}
             Some(outer) if from.checked_mul(len) == Some(outer.from) => {
@@ -106,7 +129,7 @@ fn interleaves(axes: &[Axis]) -> bool {
 }
 
 struct Gather<'a, 'b> {
-    blob: &'a mut BlobReader<'b>,
+    blob: &'a mut Bytes<'b>,
     width: Width,
     in_windows: bool,
     window: Vec<u8>,

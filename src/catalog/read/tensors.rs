@@ -32,7 +32,7 @@ impl Catalog {
     }
 
     fn tensor(&self, view: &View) -> Option<&AnyTensor> {
-        self.inputs[self.blobs[view.blob].input].tensor()
+        self.input_of(view).tensor()
     }
 }
 

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::{FOREIGN_EXTENSIONS, index_of_shard, is_present, name_of, tools};
+use super::{EXPORT_EXTENSIONS, index_of_shard, is_present, name_of, tools};
 use crate::error::{Error, Quoted, Result, bail, err, first_few};
-use crate::format::distributed;
 use crate::format::sniff::{self, Content};
+use crate::format::{distributed, gguf};
 use crate::store::{self, Index, Input};
 
 const EXTENSIONS: [&str; 7] = ["safetensors", "bin", "pt", "pth", "ckpt", "npz", "npy"];
@@ -54,7 +54,7 @@ struct Listing {
     indexes: Vec<PathBuf>,
     files: Vec<PathBuf>,
     training_state: Vec<PathBuf>,
-    foreign: Vec<PathBuf>,
+    exports: Vec<PathBuf>,
     rank_files: Vec<PathBuf>,
     subfolders: Vec<PathBuf>,
 }
@@ -71,7 +71,8 @@ impl Listing {
                 _ if name.starts_with('.') => continue,
                 _ if store::is_folder(&path) => &mut listing.subfolders,
                 _ if distributed::is_rank_file(&name) => &mut listing.rank_files,
-                other if FOREIGN_EXTENSIONS.contains(&other) => &mut listing.foreign,
+                "gguf" if gguf::is_later_part(&name) => continue,
+                other if EXPORT_EXTENSIONS.contains(&other) => &mut listing.exports,
                 _ if !is_index && !is_checkpoint_name(&name) && !is_bare_checkpoint(&path) => {
                     continue;
                 }
@@ -138,7 +139,7 @@ pub(super) fn only_checkpoint(folder: &Path) -> Result<PathBuf> {
         return Err(distributed::refusal(format_args!("{} is", Quoted(&name_of(file)))));
     }
     if candidates.is_empty() {
-        candidates.clone_from(&listing.foreign);
+        candidates.clone_from(&listing.exports);
     } else {
         // Sharded saves make a folder for each step, where others make a file.
         let holds_weights = |part: &&PathBuf| matches!(tools::weights(part), Ok(Some(_)));
@@ -146,7 +147,9 @@ pub(super) fn only_checkpoint(folder: &Path) -> Result<PathBuf> {
     }
 
     let names: Vec<_> = candidates.iter().map(|path| name_of(path)).collect();
-    let is_shard = |name: &String| extension(name) != "json" && index_of_shard(name).is_some();
+    let is_shard = |name: &String| {
+        !["json", "gguf"].contains(&extension(name)) && index_of_shard(name).is_some()
+    };
     match &names[..] {
         [] => Err(listing.no_checkpoint(folder)),
         names if names.iter().all(is_shard) => {

@@ -13,8 +13,8 @@ pub(crate) use self::tools::{denies_ties, shadowing};
 use crate::error::Result;
 use crate::store::{Index, is_folder, is_present};
 
-/// Formats that can be neither read nor written. Opening such a file says how to convert it.
-pub(crate) const FOREIGN_EXTENSIONS: [&str; 4] = ["gguf", "h5", "hdf5", "onnx"];
+/// Formats that a model is exported to. A folder gives one only if it has no other checkpoint.
+const EXPORT_EXTENSIONS: [&str; 7] = ["gguf", "h5", "hdf5", "keras", "msgpack", "onnx", "ot"];
 
 /// The checkpoint or index to open for `path`. If there is none, opening the result says so.
 pub(super) fn resolve(path: &Path) -> Result<PathBuf> {

@@ -93,6 +93,6 @@ impl Descr {
 /// NumPy writes `f4`, but the format allows whatever `numpy.dtype` takes, such as `f` and `float32`.
 fn number_type(name: &str) -> Option<DType> {
     NUMBERS.iter().find_map(|&(dtype, code, letter)| {
-        [code, letter, dtype.torch_name()].contains(&name).then_some(dtype)
+        ([code, letter].contains(&name) || dtype.torch_name() == Some(name)).then_some(dtype)
     })
 }

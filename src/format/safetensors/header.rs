@@ -37,7 +37,8 @@ impl Info<'_> {
     #[inline]
     fn view(self) -> Result<View> {
         let Self { dtype: name, shape, data_offsets: [start, end] } = self;
-        let Some(&dtype) = DType::ALL.iter().find(|dtype| dtype.safetensors_name() == name) else {
+        let Some(&dtype) = DType::ALL.iter().find(|dtype| dtype.safetensors_name() == Some(&name))
+        else {
             bail!(Format, "{} is not a safetensors dtype", Quoted(&name));
         };
         let (needed, len) = (byte_len(dtype, &shape)? as u64, end.saturating_sub(start));

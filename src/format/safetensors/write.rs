@@ -68,7 +68,7 @@ fn metadata(contents: &Contents<'_>) -> Vec<Record> {
 fn file(all: &[Stored<'_>], part: Range<usize>, records: &[Record]) -> Result<Layout> {
     // With the widest elements first, every tensor is aligned though the format allows no gaps.
     let mut order: Vec<_> = part.clone().collect();
-    order.sort_by_key(|&tensor| Reverse(all[tensor].dtype.size()));
+    order.sort_by_key(|&tensor| Reverse(all[tensor].dtype.size().trailing_zeros()));
     let (mut starts, mut end) = (vec![0; part.len()], 0);
     for &tensor in &order {
         starts[tensor - part.start] = end;
@@ -105,7 +105,7 @@ fn write_json(
 
 #[derive(serde::Serialize)]
 struct Info<'a> {
-    dtype: &'static str,
+    dtype: Option<&'static str>,
     shape: &'a [usize],
     data_offsets: [u64; 2],
 }

@@ -44,9 +44,9 @@ pub(super) fn read(index: &Index, path: &Path, budget: &Budget) -> Result<(Forma
             bail!(Format, "{}: the shards {other} and {name} are one file", path.display());
         }
         let mut shard;
-        (format, shard) = super::read(input, name.rsplit('/').next().unwrap_or(name), budget)?;
+        (format, shard) = super::read(input, Some(&file), budget)?;
         if set.inputs.len() >= held_open {
-            shard.inputs.iter_mut().try_for_each(|input| input.close(&file))?;
+            shard.inputs[0].close(&file)?;
         }
         let keep = |key: &str| index.weight_map.get(key).is_none_or(|home| home == name);
         let values = mem::take(&mut shard.values).into_iter().filter(|(key, _)| keep(key));
@@ -70,7 +70,7 @@ fn check_present<'a>(missing: impl Iterator<Item = &'a str>) -> Result<()> {
 }
 
 /// Adds a shard's tensors to the set. Where several shards hold a key, `keep` picks the index's choice.
-fn append(set: &mut Catalog, shard: Catalog, keep: impl Fn(&str) -> bool) {
+pub(super) fn append(set: &mut Catalog, shard: Catalog, keep: impl Fn(&str) -> bool) {
     let (first_input, first_blob) = (set.inputs.len(), set.blobs.len());
     set.inputs.extend(shard.inputs);
     for mut blob in shard.blobs {

@@ -164,7 +164,7 @@ fn dense<'a>(
     let (dtype, name) = if names_dtype {
         let name = rest.next().and_then(|dtype| pickle.global(dtype));
         let Name(_, name) = name.ok_or_else(|| damaged("dtype"))?;
-        (DType::ALL.iter().copied().find(|dtype| dtype.torch_name() == name), name)
+        (DType::ALL.iter().copied().find(|dtype| dtype.torch_name() == Some(name)), name)
     } else {
         (storage.element().and_then(Result::ok), storage.class)
     };

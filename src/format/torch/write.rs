@@ -143,8 +143,8 @@ impl Pickle {
         self.integer(0).tuple(shape.iter().copied()).tuple((0..shape.len()).map(stride));
         self.op(op::NEWFALSE);
         self.global("collections", "OrderedDict").op(op::EMPTY_TUPLE).op(op::REDUCE);
-        if class.is_none() {
-            self.global("torch", dtype.torch_name());
+        if let (None, Some(name)) = (class, dtype.torch_name()) {
+            self.global("torch", name);
         }
         self.op(op::TUPLE).op(op::REDUCE);
     }

@@ -107,6 +107,7 @@ impl<'a> Layout<'a> {
                 2 => self.copy_to::<2>(out),
                 4 => self.copy_to::<4>(out),
                 8 => self.copy_to::<8>(out),
+                16 => self.copy_to::<16>(out),
                 size => Err(malformed(format_args!("cannot gather elements of {size} bytes"))),
             }
         }?;

@@ -69,7 +69,7 @@ impl DlPack {
         let (loan, address) = Loan::new(tensor.into_buffer()?, writable, &stream.0)?;
         let mut draft = Dynamic::compact(shape).initialize(Box::new(loan)).map_err(Error::other)?;
         draft.set_data(if is_empty { ptr::null_mut() } else { address });
-        draft.set_device(device).set_dtype(codes::from_dtype(dtype));
+        draft.set_device(device).set_dtype(codes::from_dtype(dtype)?);
         draft.set_flags(flags).map_err(Error::other)?;
         // SAFETY: the loan keeps the dense data alive, and is its only holder if it is writable.
         Ok(Self { managed: unsafe { draft.finish() }, stream })

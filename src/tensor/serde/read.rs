@@ -153,6 +153,7 @@ impl Data<'_> {
         if bytes.len() != needed {
             let (unit, size) = match form.encoding {
                 Encoding::Raw => ("bytes", 1),
+                _ if !dtype.has_rust_type() => ("bytes", 1),
                 _ => ("elements", dtype.size()),
             };
             let (needed, held) = (needed / size, bytes.len() / size);

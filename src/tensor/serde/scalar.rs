@@ -117,10 +117,11 @@ impl Serialize for Scalar {
 
 impl Form {
     /// The type of the items where `data` is a sequence.
-    fn scalar_dtype(self) -> DType {
+    pub(super) fn scalar_dtype(self) -> DType {
         match (self.encoding, self.dtype) {
             // Bytes become a sequence in a format that has no type for them.
             (Encoding::Raw, _) => DType::U8,
+            (_, dtype) if !dtype.has_rust_type() => DType::U8,
             // `half` and `float8` write a newtype around the bits.
             (Encoding::Ndarray, DType::F16 | DType::BF16) => DType::U16,
             (Encoding::Ndarray, DType::F8E4M3 | DType::F8E5M2) => DType::U8,
@@ -155,8 +156,8 @@ impl<'de> DeserializeSeed<'de> for ScalarSeed {
             DType::U64 => deserializer.deserialize_u64(self),
             DType::U32 => deserializer.deserialize_u32(self),
             DType::U16 => deserializer.deserialize_u16(self),
-            DType::U8 => deserializer.deserialize_u8(self),
             DType::Bool => deserializer.deserialize_bool(self),
+            _ => deserializer.deserialize_u8(self),
         }
     }
 }

@@ -54,8 +54,8 @@ struct Data<'a> {
 
 impl Serialize for Data<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Form { encoding, dtype, .. } = self.form;
-        if encoding == Encoding::Raw {
+        let dtype = self.form.scalar_dtype();
+        if self.form.encoding == Encoding::Raw {
             return serializer.serialize_bytes(self.bytes);
         }
         let elements = self.bytes.chunks_exact(dtype.size());
