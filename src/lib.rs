@@ -167,6 +167,7 @@ pages! {
     LargeModelsPage "../docs/large-models.md"
     LimitsPage "../docs/limits.md"
     PerformancePage "../docs/performance.md"
+    QuantizedPage "../docs/quantized.md"
     SavingPage "../docs/saving.md"
     TensorsPage "../docs/tensors.md"
     TreePage "../docs/tree.md"

@@ -26,9 +26,9 @@ pub fn read(checkpoint: &Checkpoint) -> Option<StateDict> {
     }
     _ = checkpoint.value::<serde_json::Value>("");
 
-    let bytes =
-        |tensor: &AnyTensor| tensor.shape().iter().product::<usize>() * tensor.dtype().size();
-    if listed.iter().map(|(_, tensor)| bytes(tensor)).fold(0, usize::saturating_add) > READ_BYTES {
+    if listed.iter().map(|(_, tensor)| tensor.byte_len()).fold(0, usize::saturating_add)
+        > READ_BYTES
+    {
         return None;
     }
     // The pickle target's archive has storages that most pickles leave unused.
@@ -39,11 +39,19 @@ pub fn read(checkpoint: &Checkpoint) -> Option<StateDict> {
     for (key, tensor) in state.iter().take(4) {
         assert_eq!((tensor.dtype(), tensor.shape()), (listed[key].dtype(), listed[key].shape()));
         let whole = tensor.to_bytes().unwrap();
-        let chunks = checkpoint.chunks(key, tensor.dtype(), whole.len() / 16 + 1).unwrap();
+        let chunks = checkpoint
+            .chunks(key, tensor.dtype(), whole.len() / 16 + tensor.dtype().block_len())
+            .unwrap();
         let parts: Vec<_> = chunks.map(|chunk| chunk.unwrap().to_bytes().unwrap()).collect();
         assert_eq!(parts.concat(), whole, "the chunks of {key}");
 
-        if let Some(&rows @ 1..) = tensor.shape().first() {
+        if let Some(&rows @ 1..) = tensor.shape().first()
+            && (tensor.len() / rows).is_multiple_of(tensor.dtype().block_len())
+            && tensor
+                .shape()
+                .last()
+                .is_some_and(|len| len.is_multiple_of(tensor.dtype().block_len()))
+        {
             let rest = checkpoint.read(Source::key(key).slice(0, 1..)).unwrap();
             assert_eq!(rest.to_bytes().unwrap(), whole[whole.len() / rows..], "a slice of {key}");
         }

@@ -2,6 +2,7 @@
 
 mod computed;
 mod contents;
+mod quantized;
 pub(crate) mod read;
 mod recipe;
 mod view;
@@ -15,6 +16,7 @@ use foldhash::{HashMap, HashSet, HashSetExt};
 
 pub(crate) use self::computed::Formula;
 pub(crate) use self::contents::{Contents, Stored, TensorBytes};
+pub(crate) use self::quantized::{Quantized, Weight};
 use self::read::{Held, Recipe, Verified};
 pub(crate) use self::view::View;
 use crate::dtype::byte_len;
@@ -44,6 +46,7 @@ pub(crate) struct Catalog {
     /// The user's metadata, without aliases and our own records.
     pub metadata: BTreeMap<String, String>,
     pub skipped: Vec<Skipped>,
+    pub quantized: Quantized,
     /// What the user set in place of [`limits::EXPANSION`].
     pub limit: Option<u64>,
     /// What earlier reads leave for later ones.

@@ -4,6 +4,7 @@ mod block;
 mod cast;
 mod expand;
 mod shape;
+mod vectors;
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,7 +13,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub(crate) use self::block::Block;
 pub(crate) use self::cast::{bits_of, can_cast, cast, cast_bits, cast_part};
-pub(crate) use self::shape::{Shape, byte_len, closed};
+pub(crate) use self::shape::{Shape, byte_len, closed, stored_len};
+pub(crate) use self::vectors::vectorised;
 use crate::error::{Error, Quoted, Result, bail, err};
 
 /// The type of a tensor's elements.

@@ -5,7 +5,7 @@ use std::ops::{Bound, Range, RangeBounds};
 use smallvec::SmallVec;
 
 use super::DType;
-use crate::error::{Error, Result, bail, err};
+use crate::error::{Error, ErrorKind, Result, bail, err};
 use crate::limits;
 
 pub(crate) type Shape = SmallVec<[usize; 4]>;
@@ -28,6 +28,14 @@ pub(crate) fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize> {
         bail!(Mismatch, "shape {shape:?} cuts a {dtype} block of {} elements", dtype.block_len());
     }
     Ok(if is_empty { 0 } else { bytes })
+}
+
+/// [`byte_len`] of a shape that a file gives, and is to blame for.
+pub(crate) fn stored_len(dtype: DType, shape: &[usize]) -> Result<usize> {
+    byte_len(dtype, shape).map_err(|error| match error.kind() {
+        ErrorKind::Mismatch => err!(Format, "{error}"),
+        _ => error,
+    })
 }
 
 #[cold]

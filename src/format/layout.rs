@@ -12,10 +12,11 @@ use crate::value::Plain;
 
 /// One file, with its tensors given by their places in [`Contents::tensors`].
 pub(crate) enum Layout {
-    /// A header, then tensors with no gaps.
+    /// A header, then tensors, each padded to a multiple of `alignment` bytes.
     Flat {
         header: Vec<u8>,
         tensors: Vec<usize>,
+        alignment: usize,
     },
     Zip {
         members: Vec<Member>,
@@ -46,9 +47,18 @@ impl Layout {
 
     pub fn write(&self, feed: &mut Feed<'_>, out: &mut impl Write) -> Result<()> {
         match self {
-            Self::Flat { header, tensors } => {
+            Self::Flat { header, tensors, alignment: 1 } => {
                 out.write_all(header)?;
                 feed.copy(tensors.len(), out)
+            }
+            &Self::Flat { ref header, ref tensors, alignment } => {
+                out.write_all(header)?;
+                let padding = vec![0; alignment];
+                tensors.iter().try_for_each(|_| {
+                    let len = feed.next_len();
+                    feed.copy(1, out)?;
+                    Ok(out.write_all(&padding[..len.next_multiple_of(alignment) - len])?)
+                })
             }
             Self::Zip { members, comment } => zip::write(members, comment, feed, out),
         }

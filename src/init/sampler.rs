@@ -150,7 +150,7 @@ fn encode(value: f64, dtype: DType) -> Result<u64> {
     let whole = value as i128;
     let bits = match dtype {
         _ if dtype.is_float() => cast_bits(DType::F64, value.to_bits(), dtype).ok(),
-        _ if whole as f64 != value => None,
+        _ if whole as f64 != value || !dtype.has_rust_type() => None,
         DType::Bool => matches!(whole, 0 | 1).then_some(whole as u64),
         _ => {
             let widest = if whole < 0 { DType::I64 } else { DType::U64 };

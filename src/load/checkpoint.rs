@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use super::Source;
+use super::expansion::wants_values;
 use crate::catalog::read::{self, Job, Reader, Recipe, Session};
 use crate::catalog::{Catalog, Entry};
 use crate::device::Device;
@@ -114,6 +115,7 @@ impl Checkpoint {
     }
 
     /// Like [`read`](Self::read), cast to `dtype`. Floats cast to floats, and integers to integers.
+    /// Asking for a float gives a quantised weight's real values.
     pub fn read_as(&self, source: impl Into<Source>, dtype: DType) -> Result<AnyTensor> {
         self.read_one(source.into(), Some(dtype))
     }
@@ -129,8 +131,9 @@ impl Checkpoint {
         dtype: DType,
         len: usize,
     ) -> Result<impl Iterator<Item = Result<AnyTensor>> + Send> {
+        let len = len - len % dtype.block_len();
         if len == 0 {
-            bail!(InvalidInput, "a chunk must hold at least one element");
+            bail!(InvalidInput, "a chunk must hold at least one element, or one block of them");
         }
         let (key, recipe) = self.locate(source.into(), Some(dtype))?;
         let total = byte_len(dtype, recipe.shape()).map_err(|error| error.at(&key))?;
@@ -201,7 +204,7 @@ impl Checkpoint {
     }
 
     /// The key and the type of all that was passed over: Python objects, which it would take code
-    /// to read, and tensors of other kinds, such as complex or sparse ones.
+    /// to read, and tensors of other kinds, such as sparse ones.
     pub fn skipped(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
         self.catalog.skipped.iter().map(|skipped| (&*skipped.key, &*skipped.kind))
     }
@@ -219,7 +222,12 @@ impl Checkpoint {
             Some((holder, kind)) => {
                 err!(Format, "{} cannot be read, being a {}", Quoted(holder), Quoted(kind))
             }
-            None => err!(Mismatch, "there is no tensor {}", Quoted(key)),
+            None => match self.catalog.quantized.refusal() {
+                Some(refusal) => {
+                    refusal.context(format_args!("there is no tensor {}", Quoted(key)))
+                }
+                None => err!(Mismatch, "there is no tensor {}", Quoted(key)),
+            },
         }
     }
 
@@ -244,11 +252,23 @@ impl Checkpoint {
         sorted[start..].iter().map(|&n| &entries[n])
     }
 
+    /// The tensor at `key`, for someone who asks for `dtype`.
+    fn recipe(&self, key: &str, dtype: Option<DType>) -> Result<&Recipe> {
+        let (stored, quantized) = (self.entry(key).map(|it| &it.recipe), &self.catalog.quantized);
+        let wants_values =
+            |stored: &Recipe| dtype.is_some_and(|to| wants_values(stored.dtype(), to));
+        match (stored, quantized.weights.get(key)) {
+            (stored, Some(weight)) if stored.is_none_or(wants_values) => Ok(&weight.recipe),
+            (Some(stored), _) if stored.dtype().size() > 1 || !wants_values(stored) => Ok(stored),
+            (Some(stored), _) => quantized.refusal().map_or(Ok(stored), Err),
+            (None, _) => Err(self.absent(key)),
+        }
+    }
+
     /// The first key that `source` names, for errors, and where its elements lie.
     fn locate(&self, source: Source, dtype: Option<DType>) -> Result<(String, Recipe)> {
         let key = source.keys().first().copied().unwrap_or_default().to_owned();
-        let recipe = source
-            .recipe(&mut |key| Ok(self.entry(key).ok_or_else(|| self.absent(key))?.recipe.clone()));
+        let recipe = source.recipe(&mut |key| self.recipe(key, dtype).cloned());
         let recipe = recipe.map_err(|error| error.context(&self.catalog))?;
         if let Some(to) = dtype.filter(|&to| !can_cast(recipe.dtype(), to)) {
             let (name, key, from) = (&self.catalog, Quoted(&key), recipe.dtype());

@@ -41,6 +41,7 @@ fn keys_after<'a>(steps: &'a [Rename], catalog: &'a Catalog) -> impl Iterator<It
     let stored = (catalog.entries.iter().map(|entry| &entry.key))
         .chain(catalog.values.iter().map(|(key, _)| key))
         .chain(catalog.settings.keys())
+        .chain(catalog.quantized.weights.keys())
         .chain(catalog.skipped.iter().map(|skipped| &skipped.key));
     let inner = catalog.values.iter().flat_map(|(key, value)| flattened(key, value));
     let stored = stored.chain(catalog.possible_aliases().into_iter().map(|(alias, _)| alias));

@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
-use super::Load;
 use super::mismatch::Mismatch;
 use super::selection::Selection;
+use super::{Load, expansion};
 use crate::catalog::read::Job;
 use crate::catalog::{Catalog, Skipped};
 use crate::device::Device;
+use crate::dtype::DType;
 use crate::error::{Quoted, Result, bail};
 use crate::value::Plain;
 
@@ -57,7 +58,12 @@ impl Load {
     pub(crate) fn list<T>(&self, take: impl FnOnce(Listing<'_>) -> Result<T>) -> Result<T> {
         let catalog = self.origin.open()?;
         let mut mismatch = Mismatch::default();
-        let selection = Selection::new(self, &catalog, &mut mismatch)?;
+        if let Some(refusal) = catalog.quantized.refusal().filter(|_| self.expand) {
+            return Err(refusal.context(&catalog));
+        }
+        let expanded =
+            if self.expand { expansion::choose(self, &catalog, &[]) } else { Vec::new() };
+        let selection = Selection::new(self, &catalog, expanded, &mut mismatch)?;
         mismatch.into_result(format_args!("the options do not fit {catalog}"))?;
         let is_empty = catalog.entries.is_empty() && catalog.values.is_empty();
         if selection.tensors.is_empty() && selection.values.is_empty() && !is_empty {
@@ -72,7 +78,9 @@ impl Load {
             if job_of_tensor[tensor] == NONE {
                 job_of_tensor[tensor] = jobs.len();
                 let recipe = selection.recipe(tensor);
-                jobs.push(Job { key, recipe, dtype: recipe.dtype(), device: Device::CPU });
+                let expands = self.expand && recipe.dtype().block_len() > 1;
+                let dtype = if expands { DType::F32 } else { recipe.dtype() };
+                jobs.push(Job { key, recipe, dtype, device: Device::CPU });
             }
         }
         let skipped = self.skipped(&catalog);

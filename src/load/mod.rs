@@ -4,7 +4,9 @@
 //! tree in a [`Plan`]. Only then does it read, and only when all is read does it change the tree.
 
 mod checkpoint;
+mod compute;
 mod deferred;
+mod expansion;
 mod filters;
 mod in_place;
 mod listing;
@@ -52,7 +54,8 @@ impl Load {
         loop {
             let outline = hold.is_none().then(|| inventory.outline());
             let mut mismatch = Mismatch::default();
-            let selection = Selection::new(self, &catalog, &mut mismatch)?;
+            let expanded = expansion::choose(self, &catalog, &inventory.leaves);
+            let selection = Selection::new(self, &catalog, expanded, &mut mismatch)?;
             let Plan { jobs, ids, must_agree, deferred, values, report } =
                 Plan::new(self, &catalog, &selection, mismatch, tree, inventory)?;
             ties::compare(&catalog, &must_agree)?;

@@ -56,6 +56,7 @@ pub struct Load {
     pub(super) allow_missing: Patterns,
     pub(super) allow_unused: Patterns,
     pub(super) exact: bool,
+    pub(super) expand: bool,
     pub(super) in_place: bool,
     pub(crate) observer: Observer,
 }
@@ -93,6 +94,7 @@ impl Load {
             allow_missing: Patterns::default(),
             allow_unused: Patterns::default(),
             exact: false,
+            expand: false,
             in_place: false,
             observer: Observer::default(),
         }
@@ -191,6 +193,13 @@ impl Load {
     pub fn exact(mut self) -> Self {
         self.exact = true;
         self
+    }
+
+    /// Gives quantised weights their real values, as `f32`, where there is no leaf to ask for them:
+    /// in [`StateDict::read`](crate::StateDict::read), `scan` and [`convert`](crate::convert). Their
+    /// scales are then not listed.
+    pub fn expand(self) -> Self {
+        Self { expand: true, ..self }
     }
 
     /// Writes into the memory that the leaves have, so that their addresses stay and nothing is

@@ -10,7 +10,7 @@ use super::{Load, LoadReport};
 use crate::catalog::Catalog;
 use crate::catalog::read::{Job, total_bytes};
 use crate::dtype::{Shape, can_cast};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::format::index_of_shard;
 use crate::store::is_folder;
 use crate::tensor::AnyTensor;
@@ -265,7 +265,18 @@ impl<'a> Planner<'a> {
             mismatch.index = index_beside(catalog);
             mismatch.ignored = std::mem::take(&mut plan.report.ignored);
         }
-        mismatch.into_result(format_args!("{catalog} does not fit the model"))?;
+        let fitted = mismatch.into_result(format_args!("{catalog} does not fit the model"));
+        if let Some(refusal) = catalog.quantized.refusal() {
+            // Codes that are widened without their scales would pass for weights.
+            let widens = plan.report.casts.iter().any(|(_, from, _)| from.size() == 1);
+            let leaves_some = !(plan.report.unused.is_empty() && plan.report.ignored.is_empty());
+            match &fitted {
+                Err(misfit) => bail!(Format, "{catalog}: {refusal}\n{misfit}"),
+                Ok(()) if widens && leaves_some => return Err(refusal.context(catalog)),
+                Ok(()) => {}
+            }
+        }
+        fitted?;
         plan.report.bytes = total_bytes(&plan.jobs)?;
         Ok(plan)
     }

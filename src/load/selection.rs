@@ -7,6 +7,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use indexmap::map::Entry;
 
+use super::expansion::Expanded;
 use super::mismatch::Mismatch;
 use super::rename::Rename;
 use super::{Load, Source, filters};
@@ -45,7 +46,12 @@ impl Selected {
 
 impl<'a> Selection<'a> {
     /// Applies the options, and adds to `mismatch` where they do not fit the checkpoint.
-    pub fn new(load: &Load, catalog: &'a Catalog, mismatch: &mut Mismatch) -> Result<Self> {
+    pub fn new(
+        load: &Load,
+        catalog: &'a Catalog,
+        expanded: Expanded<'a>,
+        mismatch: &mut Mismatch,
+    ) -> Result<Self> {
         check_wildcards(load)?;
         filters::check(load, catalog)?;
         let mut selection = Self {
@@ -57,17 +63,18 @@ impl<'a> Selection<'a> {
             catalog,
             made: Vec::new(),
         };
-        for entry in &catalog.entries {
-            let Some(key) = selection.admit(load, &entry.key) else { continue };
-            match selection.tensors.entry(key) {
-                Entry::Vacant(vacant) => _ = vacant.insert(Selected::new(entry.tensor)),
-                Entry::Occupied(taken) if taken.get().tensor == entry.tensor => {}
-                Entry::Occupied(taken) => {
-                    let (first, second) = (&catalog.entries[taken.get().tensor].key, &entry.key);
-                    let (first, second) = (Quoted(first), Quoted(second));
-                    mismatch.unfit(taken.key(), format!("both {first} and {second} get this name"));
-                }
+        let hidden: HashSet<_> =
+            expanded.iter().flat_map(|(_, it)| it.stored.iter().copied()).collect();
+        let mut firsts = Vec::new();
+        for (n, entry) in catalog.entries.iter().enumerate() {
+            if hidden.is_empty() || !hidden.contains(&n) {
+                selection.add(load, (&entry.key, entry.tensor), &firsts, mismatch);
             }
+        }
+        for (key, weight) in expanded {
+            firsts.push(key);
+            selection.add(load, (key, selection.tensor_count()), &firsts, mismatch);
+            selection.made.push(weight.recipe.clone());
         }
         for (stored, value) in &catalog.values {
             let Some(key) = selection.admit(load, stored) else { continue };
@@ -108,6 +115,29 @@ impl<'a> Selection<'a> {
     /// The keys that no [`Source`] reads, each with its tensor.
     pub fn unconsumed(&self) -> impl Iterator<Item = (&str, usize)> {
         self.tensors.iter().filter(|(_, it)| !it.consumed).map(|(key, it)| (&**key, it.tensor))
+    }
+
+    /// Offers a tensor under the new name of its key. `made` has the keys of those made so far.
+    #[inline]
+    fn add(
+        &mut self,
+        load: &Load,
+        (stored, tensor): (&'a str, usize),
+        made: &[&str],
+        mismatch: &mut Mismatch,
+    ) {
+        let Some(key) = self.admit(load, stored) else { return };
+        match self.tensors.entry(key) {
+            Entry::Vacant(vacant) => _ = vacant.insert(Selected::new(tensor)),
+            Entry::Occupied(taken) if taken.get().tensor == tensor => {}
+            Entry::Occupied(taken) => {
+                let (entries, other) = (&self.catalog.entries, taken.get().tensor);
+                let first =
+                    entries.get(other).map_or_else(|| made[other - entries.len()], |it| &it.key);
+                let (first, second) = (Quoted(first), Quoted(stored));
+                mismatch.unfit(taken.key(), format!("both {first} and {second} get this name"));
+            }
+        }
     }
 
     /// The new name of a stored key, unless the options drop it. An ignored one is noted.

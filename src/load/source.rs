@@ -2,11 +2,16 @@
 
 use std::ops::{Bound, RangeBounds};
 
-use crate::catalog::read::Recipe;
-use crate::dtype::closed;
-use crate::error::Result;
+use ndarray::ArrayD;
 
-/// A tensor made from stored ones: another key, a slice of one, or several joined.
+use super::compute::Computation;
+use crate::catalog::read::Recipe;
+use crate::dtype::{Shape, closed};
+use crate::error::Result;
+use crate::tensor::Element;
+
+/// A tensor made from stored ones: another key, a slice of one, several joined, or what a closure
+/// computes from them.
 ///
 /// Nothing is read until it is loaded, and a slice along the first axis reads only its own bytes,
 /// unless a checksum covers more.
@@ -30,6 +35,7 @@ pub struct Source {
 enum Base {
     Key(String),
     Join(usize, Vec<Source>),
+    Computed(Computation, Vec<Source>),
 }
 
 #[derive(Clone, Debug)]
@@ -45,10 +51,48 @@ impl Source {
         Self { base: Base::Key(key.into()), changes: Vec::new() }
     }
 
-    /// `parts` one after another along `axis`. They must agree in dtype and in their other axes.
+    /// `parts` one after another along `axis`. They must agree in their other axes, and in dtype
+    /// unless one is quantised: then all are expanded.
     pub fn join(axis: usize, parts: impl IntoIterator<Item = impl Into<Self>>) -> Self {
         let parts = parts.into_iter().map(Into::into).collect();
         Self { base: Base::Join(axis, parts), changes: Vec::new() }
+    }
+
+    /// What `closure` makes of `parts`, each cast to `T`. It has the shape of the first part.
+    ///
+    /// The closure is called during the read, on its threads, and each of those holds the arrays of
+    /// one call at a time. It should not use a GPU, whose copies may be waiting for it.
+    ///
+    /// ```
+    /// use paramtree::{Checkpoint, DeviceResident, Source, StateDict, Tensor, ndarray::array};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// let (values, mask) = (array![1.0_f32, 2.0], array![0.0_f32, 1.0]);
+    /// StateDict::from_iter([("w", Tensor::from(values)), ("mask", mask.into())]).save(&folder)?;
+    /// let pruned = Source::compute::<f32>(["w", "mask"], |parts| Ok(&parts[0] * &parts[1]));
+    /// let weight = Checkpoint::open(&folder)?.read(pruned)?;
+    /// assert_eq!(weight.view::<f32>()?.as_slice(), Some(&[0.0, 2.0][..]));
+    /// # Ok::<(), paramtree::Error>(())
+    /// ```
+    pub fn compute<T: Element>(
+        parts: impl IntoIterator<Item = impl Into<Self>>,
+        closure: impl Fn(Vec<ArrayD<T>>) -> Result<ArrayD<T>> + Send + Sync + 'static,
+    ) -> Self {
+        Self::computed(Computation::new(None, closure), parts)
+    }
+
+    /// [`compute`](Self::compute) for a result of another `shape`, which a load must know before it reads.
+    pub fn compute_shaped<T: Element>(
+        shape: &[usize],
+        parts: impl IntoIterator<Item = impl Into<Self>>,
+        closure: impl Fn(Vec<ArrayD<T>>) -> Result<ArrayD<T>> + Send + Sync + 'static,
+    ) -> Self {
+        Self::computed(Computation::new(Some(Shape::from_slice(shape)), closure), parts)
+    }
+
+    fn computed(how: Computation, parts: impl IntoIterator<Item = impl Into<Self>>) -> Self {
+        let parts = parts.into_iter().map(Into::into).collect();
+        Self { base: Base::Computed(how, parts), changes: Vec::new() }
     }
 
     /// Keeps `range` of `axis`.
@@ -78,7 +122,9 @@ impl Source {
     pub(super) fn keys(&self) -> Vec<&str> {
         match &self.base {
             Base::Key(key) => vec![key],
-            Base::Join(_, parts) => parts.iter().flat_map(Self::keys).collect(),
+            Base::Join(_, parts) | Base::Computed(_, parts) => {
+                parts.iter().flat_map(Self::keys).collect()
+            }
         }
     }
 
@@ -89,6 +135,10 @@ impl Source {
             Base::Join(axis, parts) => {
                 let parts = parts.iter().map(|part| part.recipe(find));
                 Recipe::join(*axis, parts.collect::<Result<_>>()?)?
+            }
+            Base::Computed(computation, parts) => {
+                let parts = parts.iter().map(|part| part.recipe(find));
+                computation.recipe(parts.collect::<Result<_>>()?)?
             }
         };
         for change in &self.changes {

@@ -1,7 +1,7 @@
 //! Casting floats on their way to the file.
 
 use crate::catalog::{Contents, TensorBytes};
-use crate::dtype::{DType, byte_len, cast};
+use crate::dtype::{DType, byte_len, cast_part};
 use crate::engine::Piece;
 use crate::error::{Result, bail};
 use crate::memory::grow_to;
@@ -30,8 +30,9 @@ impl Change<'_> {
     /// Casts the part of the tensor that starts at `offset` in the file.
     fn apply(&mut self, before: &[u8], after: &mut [u8], offset: usize) -> Result<()> {
         let Self { from, to, .. } = *self;
-        cast(from, before, to, after)?;
-        if from == to || self.has_nonzero {
+        let skipped = if from == to { 0 } else { offset / to.size() % from.block_len() };
+        cast_part(from, before, skipped, to, after)?;
+        if from == to || from.is_quantized() || self.has_nonzero {
             return Ok(());
         }
         self.has_nonzero = any_nonzero(to, after);
@@ -86,11 +87,13 @@ impl<'a> Cast<'a> {
         absent
     }
 
-    /// The same elements before their cast, to go at `at`.
+    /// The blocks of the same elements before their cast, to go at `at`.
     fn uncast(&self, piece: &Piece, at: usize) -> Piece {
         let Change { from, to, .. } = self.changes[piece.item];
-        let scale = |bytes| to.block().rescale(bytes, from.block());
-        Piece { item: piece.item, offset: scale(piece.offset), at, len: scale(piece.len) }
+        let elements = |bytes| to.block().elements_in(bytes);
+        let (bytes, _) =
+            from.block().covering(elements(piece.offset)..elements(piece.offset + piece.len));
+        Piece { item: piece.item, offset: bytes.start, at, len: bytes.len() }
     }
 }
 

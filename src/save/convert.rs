@@ -18,7 +18,9 @@ use crate::memory::grow_to;
 /// megabytes of memory, except that a tensor which is transposed or not stored in C order is held
 /// whole. As with any save, a failure leaves what was at the target, which may be the source.
 ///
-/// A tensor that cannot be read, such as a complex or a sparse one, is an error unless it is
+/// With a [`dtype`](Save::dtype), quantised weights are [expanded](Load::expand).
+///
+/// A tensor that cannot be read, such as a sparse one, is an error unless it is
 /// [ignored](Load::ignore). Other Python objects are left out with a warning.
 ///
 /// ```
@@ -33,6 +35,7 @@ use crate::memory::grow_to;
 /// ```
 pub fn convert(from: impl Into<Load>, to: impl Into<Save>) -> Result<()> {
     let (load, save) = (from.into(), to.into());
+    let load = if save.casts_all() { load.expand() } else { load };
     load.list(|listing| {
         listing.expect_readable()?;
         let mut source = Pieces {

@@ -42,11 +42,13 @@ impl Dtypes {
         let roles = Roles::new(tensors);
         for (tensor, matched) in tensors.iter().zip(self.matches(tensors)?) {
             let own = tensor.dtype;
-            dtypes.push(match (matched, self.general.filter(|_| own.is_float())) {
+            dtypes.push(match (matched, self.general.filter(|_| own.is_real())) {
                 (Some(dtype), _) => dtype,
                 (None, None) => own,
-                // A wider float holds every value of a narrower one.
-                (None, Some(dtype)) if dtype == own || dtype.size() > own.size() => dtype,
+                // Packed codes are weights, whatever their name.
+                (None, Some(dtype)) if dtype == own || own.block_len() > 1 => dtype,
+                // A wider float holds every value of a narrower one, but for that range of scales.
+                (None, Some(dtype)) if dtype.size() > own.size() && own != DType::F8E8M0 => dtype,
                 (None, Some(dtype)) if roles.is_parameter(tensor) => dtype,
                 (None, Some(_)) => {
                     let numpy_lacks_it = own == DType::BF16 || own.size() == 1;
@@ -66,7 +68,7 @@ impl Dtypes {
         if self.by_pattern.is_empty() {
             return Ok(matched);
         }
-        let floats = tensors.iter().enumerate().filter(|(_, tensor)| tensor.dtype.is_float());
+        let floats = tensors.iter().enumerate().filter(|(_, tensor)| tensor.dtype.is_real());
         let floats: HashMap<&str, usize> =
             floats.flat_map(|(n, tensor)| tensor.keys().map(move |key| (key, n))).collect();
         for (pattern, dtype) in &self.by_pattern {

@@ -21,8 +21,8 @@ use crate::tree::{DeviceResident, Lifetime};
 /// Where and how to save. A path alone converts into one with the defaults.
 ///
 /// The extension chooses the format: PyTorch's for `.pt`, `.pth`, `.bin`, `.ckpt` and `.tar`,
-/// NumPy's for `.npz`, and otherwise safetensors. A folder means its `model.safetensors`. The
-/// extension of another format, such as `.pkl` or `.gguf`, is an error, and so is a URL.
+/// NumPy's for `.npz`, GGUF for `.gguf`, and otherwise safetensors. A folder means its `model.safetensors`. The
+/// extension of another format, such as `.pkl` or `.onnx`, is an error, and so is a URL.
 ///
 /// A save that fails, is cancelled or is killed leaves one whole checkpoint. After an error that is
 /// the earlier one, unless [`Error::checkpoint_left`] says otherwise. The new file keeps the
@@ -115,7 +115,8 @@ impl Save {
     /// Splits the tensors into files of at most this many bytes of data, with an index.
     ///
     /// A larger tensor gets a shard of its own, and a model that fits in one is saved as a single
-    /// file. A new path with no extension is taken as a folder. `.npz` cannot be sharded.
+    /// file. A new path with no extension is taken as a folder. `.npz` and `.gguf` cannot be
+    /// sharded.
     pub fn max_shard_bytes(mut self, bytes: u64) -> Self {
         self.options.max_shard_bytes = Some(bytes);
         self
@@ -238,6 +239,12 @@ impl Started {
             .map_err(|error| save.blame(error))?;
         watching(|| save.tell_of(&kept));
         Ok(())
+    }
+}
+
+impl Save {
+    pub(super) fn casts_all(&self) -> bool {
+        self.options.dtypes.general.is_some()
     }
 }
 

@@ -7,11 +7,12 @@ use std::slice;
 use cudarc::driver::{DeviceRepr, ValidAsZeroBits};
 use float8::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
+use ndarray::ArrayD;
 
 use super::AnyTensor;
 use crate::dtype::{DType, normalise_bools};
 use crate::error::Result;
-use crate::memory::NoPadding;
+use crate::memory::{NoPadding, zeroed_vec};
 
 /// A Rust type that tensors can hold: one for each [`DType`] that is neither complex nor quantised.
 /// This trait is sealed.
@@ -60,6 +61,22 @@ pub(super) fn write_bytes<T: Element, R>(
     // SAFETY: any bits are a valid element except a `bool`'s, which `Mend` sees to.
     let bytes = Mend(unsafe { slice::from_raw_parts_mut(start, len) }, T::DTYPE);
     write(bytes.0)
+}
+
+/// An array with a copy of `bytes`, which are as many as `shape` takes.
+pub(crate) fn array_from_bytes<T: Element>(shape: &[usize], bytes: &[u8]) -> Result<ArrayD<T>> {
+    let mut elements = zeroed_vec::<T>(bytes.len() / size_of::<T>())?;
+    write_bytes(&mut elements, |out| out.copy_from_slice(bytes));
+    Ok(ArrayD::from_shape_vec(shape, elements)?)
+}
+
+/// Writes the elements of an array in C order.
+pub(crate) fn array_to_bytes<T: Element>(array: ArrayD<T>, out: &mut [u8]) {
+    let mut array =
+        if array.is_standard_layout() { array } else { array.as_standard_layout().into_owned() };
+    write_bytes(array.as_slice_mut().expect("it is in C order"), |bytes| {
+        out.copy_from_slice(bytes)
+    });
 }
 
 impl AnyTensor {

@@ -10,6 +10,7 @@ mod typed;
 
 pub use any::AnyTensor;
 pub use element::Element;
+pub(crate) use element::{array_from_bytes, array_to_bytes};
 pub(crate) use offloaded::{DiskSource, OnDisk};
 pub(crate) use param::Gradient;
 pub use param::Param;

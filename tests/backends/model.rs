@@ -75,5 +75,9 @@ pub fn noise(dtype: DType, len: usize) -> Result<AnyTensor> {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         (state >> 56) as u8 & mask
     };
-    AnyTensor::from_bytes(dtype, &[len], &(0..len * dtype.size()).map(next).collect::<Vec<_>>())
+    AnyTensor::from_bytes(
+        dtype,
+        &[len * dtype.block_len()],
+        &(0..len * dtype.size()).map(next).collect::<Vec<_>>(),
+    )
 }

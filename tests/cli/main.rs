@@ -13,3 +13,4 @@ mod gpu;
 mod inspect;
 mod manners;
 mod plan;
+mod quantized;

@@ -5,7 +5,7 @@ use std::io::{Seek, SeekFrom, Write};
 
 use paramtree::half::bf16;
 use paramtree::ndarray::{Array1, Ix1};
-use paramtree::{DeviceResident, Load, Save, Tensor, Tuning};
+use paramtree::{Checkpoint, DeviceResident, Load, Save, StateDict, Tensor, Tuning};
 use serde_json::json;
 
 use crate::counts::{assert_batched, ten_thousand_small};
@@ -170,6 +170,27 @@ fn a_save_whose_copy_fails_leaves_the_earlier_file() {
                 assert!(nth > 3);
                 break;
             }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn quantised_weights_reach_a_gpu_expanded_or_as_blocks() {
+    gpu::test(|_| {
+        let [stream] = streams()?;
+        // In the binary, since the bundle carries no files.
+        let file = Load::new(Checkpoint::from_bytes(include_bytes!(
+            "../data/formats/gguf-block-types.gguf"
+        ))?);
+        let stored = StateDict::read(&file)?;
+        let mut real = StateDict::scan(file.clone().expand())?;
+        real.to_device("cuda:0")?.load(&file)?;
+        assert!(Bits::of(&real)? == Bits::of(&StateDict::read(file.expand())?)?);
+
+        for (key, tensor) in stored.copy_to("cuda:0")?.iter() {
+            let seen = stream.clone_dtoh(&tensor.blocks::<u8>()?.cuda(&stream)?)?;
+            assert!(seen == stored[key].to_bytes()?, "{key}");
         }
         Ok(())
     });

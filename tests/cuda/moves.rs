@@ -43,15 +43,13 @@ fn every_dtype_comes_back_bit_for_bit() {
     gpu::test(|_| {
         let every_16_bits: Vec<u8> = (0..=u16::MAX).flat_map(u16::to_le_bytes).collect();
         let tensor = |&dtype: &DType| {
-            AnyTensor::from_bytes(
-                dtype,
-                &[2, every_16_bits.len() / 2 / dtype.size()],
-                &every_16_bits,
-            )
+            let blocks = every_16_bits.len() / 2 / dtype.size();
+            let bytes = &every_16_bits[..2 * blocks * dtype.size()];
+            AnyTensor::from_bytes(dtype, &[2, blocks * dtype.block_len()], bytes)
         };
         let mut tensors = DType::ALL.iter().map(tensor).collect::<Result<Vec<_>, _>>()?;
         tensors.to_device("@cupy:0")?.to_cpu()?;
-        assert_eq!(tensors.len(), 15);
+        assert_eq!(tensors.len(), DType::ALL.len());
         for (tensor, &dtype) in tensors.iter().zip(DType::ALL) {
             let expected = |&byte: &u8| if dtype == DType::Bool { byte.min(1) } else { byte };
             assert_eq!(tensor.dtype(), dtype);

@@ -58,7 +58,7 @@ fn a_writable_export_is_copied_only_if_a_clone_would_see_the_writes() -> Outcome
 
 #[test]
 fn every_dtype_and_rank_comes_back() -> Outcome {
-    for &dtype in DType::ALL {
+    for &dtype in &DType::ALL[..=DType::C128 as usize] {
         for shape in [&[][..], &[0], &[3, 0, 2], &[1, 5], &[2, 1, 2, 1, 2]] {
             let len = shape.iter().product::<usize>() * dtype.size();
             let bytes: Vec<u8> = (0..len).map(|n| u8::from(n % 3 == 0)).collect();

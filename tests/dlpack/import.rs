@@ -89,7 +89,7 @@ fn what_cannot_be_read_is_refused_and_deleted() {
     assert_eq!(refused(plain, |theirs| theirs.data = ptr::null_mut()), InvalidInput);
     assert_eq!(refused(plain, |theirs| theirs.byte_offset = u64::MAX), InvalidInput);
     assert_eq!(refused(plain, |theirs| theirs.lanes = 2), Mismatch);
-    assert_eq!(refused(plain, |theirs| theirs.dtype = [5, 64]), Mismatch);
+    assert_eq!(refused(plain, |theirs| theirs.dtype = [5, 32]), Mismatch);
     assert_eq!(refused(plain, |theirs| theirs.device = [10, 0]), WrongDevice);
     assert_eq!(refused(plain, |theirs| theirs.device = [2, -1]), WrongDevice);
     assert_eq!(refused([&[-3], &[1]], |_| ()), InvalidInput);

@@ -38,7 +38,7 @@ fn every_usual_way_to_name_a_checkpoint_loads() -> Result<()> {
 #[test]
 fn every_dtype_and_size_keeps_its_bits() -> Result<()> {
     let mut stored = StateDict::new();
-    for &dtype in DType::ALL {
+    for &dtype in &DType::ALL[..=DType::Bool as usize] {
         for len in [0, 1, 63, 256, 70_001] {
             let mask = if dtype == DType::Bool { 1 } else { 255 };
             let bytes: Vec<_> =

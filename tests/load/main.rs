@@ -5,6 +5,7 @@ mod gpu;
 
 mod atomic;
 mod common;
+mod computed;
 mod convert;
 mod cuda;
 mod damage;

@@ -66,7 +66,10 @@ pub fn keyed(keys: &[&str]) -> BTreeMap<String, AnyTensor> {
 /// The dtypes that a file of this name can hold.
 pub fn dtypes_for(name: &str) -> impl Iterator<Item = DType> {
     let lacking = [DType::BF16, DType::F8E4M3, DType::F8E5M2];
-    DType::ALL.iter().copied().filter(move |t| !(name.ends_with("npz") && lacking.contains(t)))
+    DType::ALL[..=DType::Bool as usize]
+        .iter()
+        .copied()
+        .filter(move |t| !(name.ends_with("npz") && lacking.contains(t)))
 }
 
 pub type Tensors = BTreeMap<String, (DType, Vec<usize>, Vec<u8>)>;

@@ -44,8 +44,7 @@ fn missing_folders_are_created() -> Outcome {
 #[test]
 fn the_extension_of_another_format_is_refused() -> Outcome {
     let folder = tempdir()?;
-    for extension in "keras msgpack pkl PKL h5 gguf onnx npy tflite pb joblib pt.gz zip".split(' ')
-    {
+    for extension in "keras msgpack pkl PKL h5 onnx npy tflite pb joblib pt.gz zip".split(' ') {
         let name = format!("new/model.{extension}");
         assert_fails(Model::at(1).save(folder.path().join(&name)), ErrorKind::Format, &name);
     }

@@ -53,7 +53,11 @@ fn large_tensors_among_thousands_of_small_ones_keep_their_places() -> Outcome {
 fn the_safetensors_crate_reads_our_files_and_finds_them_aligned() -> Outcome {
     let folder = tempdir()?;
     let path = folder.path().join("model.safetensors");
-    let tree: Vec<_> = DType::ALL.iter().rev().map(|&dtype| patterned(dtype, &[1, 3])).collect();
+    let tree: Vec<_> = DType::ALL[..=DType::Bool as usize]
+        .iter()
+        .rev()
+        .map(|&dtype| patterned(dtype, &[1, 3]))
+        .collect();
     tree.save(&path)?;
 
     let bytes = fs::read(&path)?;
@@ -237,7 +241,7 @@ fn what_a_format_cannot_hold_is_refused_before_anything_is_touched() -> Outcome 
     assert_fails(keyed(&["w"]).save(to(npz).dtype(DType::BF16)), Format, "`w`: NumPy has no bf16");
     assert_fails(keyed(&["w"]).save(to(npz).max_shard_bytes(1)), InvalidInput, "sharded");
     assert_fails(keyed(&["w"]).save(to(pt).dtype(DType::I8)), InvalidInput, "i8");
-    assert_fails(keyed(&["w"]).save(to("model.gguf")), Format, "model.gguf");
+    assert_fails(keyed(&["w"]).save(to("model.onnx")), Format, "model.onnx");
     let lazy = Model { layers: vec![Tensor::lazy(3)], step: 2 };
     assert_fails(lazy.save(to(safetensors)), Unfilled, "layers.0");
 

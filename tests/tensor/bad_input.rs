@@ -9,7 +9,7 @@ use crate::samples::{Format, Outcome, for_each_element, sample};
 #[test]
 fn no_dtype_is_read_as_another() -> Outcome {
     fn check<T: Element>() -> Outcome {
-        for &stored in DType::ALL {
+        for &stored in &DType::ALL[..=DType::Bool as usize] {
             for format in Format::ALL {
                 let read = format.read::<Tensor<T>>(&format.write(&sample(stored))?);
                 assert_eq!(read.is_ok(), stored == T::DTYPE, "{stored} as {}", T::DTYPE);

@@ -18,7 +18,9 @@ fn dtypes_print_and_parse() -> Outcome {
     let names: Vec<String> = DType::ALL.iter().map(DType::to_string).collect();
     assert_eq!(
         names.join(" "),
-        "f64 f32 f16 bf16 f8_e4m3 f8_e5m2 i64 i32 i16 i8 u64 u32 u16 u8 bool"
+        "f64 f32 f16 bf16 f8_e4m3 f8_e5m2 i64 i32 i16 i8 u64 u32 u16 u8 bool c64 c128 f4 f6_e2m3 f6_e3m2 \
+         f8_e8m0 f8_e4m3fnuz f8_e5m2fnuz q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k iq2_xxs \
+         iq2_xs iq3_xxs iq1_s iq4_nl iq3_s iq2_s iq4_xs iq1_m tq1_0 tq2_0 mxfp4 nvfp4"
     );
     for (name, &dtype) in names.iter().zip(DType::ALL) {
         assert_eq!(name.parse::<DType>()?, dtype);
@@ -28,7 +30,7 @@ fn dtypes_print_and_parse() -> Outcome {
     assert_eq!("torch.float32".parse::<DType>()?, DType::F32);
     assert_eq!("torch.float8_e4m3fn".parse::<DType>()?, DType::F8E4M3);
     // The first means another width to NumPy, and the second is another format.
-    assert!("float".parse::<DType>().is_err() && "float8_e4m3fnuz".parse::<DType>().is_err());
+    assert!("float".parse::<DType>().is_err() && "float8_e4m3b11fnuz".parse::<DType>().is_err());
     Ok(())
 }
 

@@ -161,3 +161,25 @@ fn the_first_releases_devices_dtypes_and_placements_open() -> Outcome {
     assert!(device_map.iter().eq(placement()?.iter()));
     Ok(())
 }
+
+#[test]
+fn dtypes_with_no_rust_type_keep_their_bytes() -> Outcome {
+    let tensor = |&dtype: &DType| {
+        let bytes: Vec<u8> = (0..dtype.size()).map(|n| (n * 37 + 1) as u8).collect();
+        AnyTensor::from_bytes(dtype, &[1, dtype.block_len()], &bytes)
+    };
+    let dtypes = DType::ALL[DType::C64 as usize..=DType::NVFP4 as usize].iter();
+    let tensors = dtypes.map(tensor).collect::<Result<Vec<_>, _>>()?;
+    let mut copies: Vec<Vec<AnyTensor>> = vec![
+        serde_json::from_str(include_str!("../data/fixtures/blocks.json"))?,
+        postcard::from_bytes(include_bytes!("../data/fixtures/blocks.postcard"))?,
+    ];
+    for format in Format::ALL {
+        copies.push(format.read(&format.write(&tensors)?)?);
+    }
+    for copy in copies {
+        assert_eq!(copy.len(), tensors.len());
+        copy.iter().zip(&tensors).for_each(|(back, tensor)| assert_same(back, tensor));
+    }
+    Ok(())
+}

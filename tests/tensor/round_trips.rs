@@ -172,10 +172,11 @@ fn tensors_inside_a_persistent_value_come_back_from_a_checkpoint() -> Outcome {
 
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("run.safetensors");
-    Run { history: DType::ALL.iter().copied().map(sample).collect() }.save(&path)?;
+    Run { history: DType::ALL[..=DType::Bool as usize].iter().copied().map(sample).collect() }
+        .save(&path)?;
     let mut back = Run::default();
     back.load(&path)?;
-    for (n, &dtype) in DType::ALL.iter().enumerate() {
+    for (n, &dtype) in DType::ALL[..=DType::Bool as usize].iter().enumerate() {
         assert_same(&back.history[n], &sample(dtype));
     }
     Ok(())

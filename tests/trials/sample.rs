@@ -204,7 +204,7 @@ impl Builder {
     }
 
     fn any_tensor(&mut self, path: String, lazy: bool) -> Result<AnyTensor> {
-        let dtype = match self.random.pick(DType::ALL) {
+        let dtype = match self.random.pick(&DType::ALL[..=DType::Bool as usize]) {
             DType::BF16 | DType::F8E4M3 | DType::F8E5M2 if self.recipe.for_numpy => DType::F16,
             dtype => dtype,
         };

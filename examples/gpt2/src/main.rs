@@ -4,19 +4,18 @@
 //! cargo run --release -p gpt2 -- --model distilbert/distilgpt2 --prompt "Rust is" --tokens 12
 //! ```
 
-mod hub;
 mod model;
 #[cfg(test)]
 mod reference;
 
 use std::time::Instant;
 
-use anyhow::{Error, Result};
+use anyhow::Result;
 use clap::Parser;
+use decoder::{Decoder, Pretrained};
 use paramtree::{ByteSize, Device, DeviceResident, get_device};
 
-use hub::Pretrained;
-use model::Gpt2;
+use model::{Config, Gpt2};
 
 /// Prints GPT-2's greedy continuation of a prompt.
 #[derive(Parser)]
@@ -51,17 +50,11 @@ fn main() -> Result<()> {
         _ => model.load_pretrained(&pretrained.weights)?,
     }
 
-    let prompt = pretrained.tokenizer.encode(&*options.prompt, false).map_err(Error::from_boxed)?;
-    let added = model.generate(prompt.get_ids(), options.tokens)?;
-    let text = pretrained.tokenizer.decode(&added, false).map_err(Error::from_boxed)?;
-    // A terminal shows one text, and a pipe gets only the continuation.
-    eprint!("{}", options.prompt);
-    println!("{text}");
-    Ok(())
+    model.print_continuation(&pretrained.tokenizer, &options.prompt, options.tokens)
 }
 
 /// Loads from the file straight to `device`, then moves to the CPU, where ndarray computes.
-fn load_through(device: Device, model: &mut Gpt2, pretrained: &Pretrained) -> Result<()> {
+fn load_through(device: Device, model: &mut Gpt2, pretrained: &Pretrained<Config>) -> Result<()> {
     model.to_device(device)?; // A lazy model has no bytes to copy: this only says where they will go.
 
     let start = Instant::now();

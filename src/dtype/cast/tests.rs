@@ -248,10 +248,11 @@ fn can_cast_tells_which_pairs_cast() {
     let mut count = 0;
     for &from in DType::ALL {
         for &to in DType::ALL {
-            let result = cast(from, &[0; 8][..from.size()], to, &mut [0; 8][..to.size()]);
+            let [stored, wanted] = [from, to].map(|dtype| dtype.block().bytes_of(256));
+            let result = cast(from, &vec![0; stored], to, &mut vec![0; wanted]);
             assert_eq!(result.is_ok(), can_cast(from, to), "{from} to {to}");
             count += usize::from(result.is_ok());
         }
     }
-    assert_eq!(count, 6 * 6 + 8 * 8 + 1);
+    assert_eq!(count, (6 + 29) * 6 + 8 * 8 + 1 + 2 + 29);
 }

@@ -9,6 +9,7 @@ mod tools;
 use std::path::{Path, PathBuf};
 
 pub(super) use self::listing::is_checkpoint_name;
+pub(super) use self::tools::quantization_config;
 pub(crate) use self::tools::{denies_ties, shadowing};
 use crate::error::Result;
 use crate::store::{Index, is_folder, is_present};

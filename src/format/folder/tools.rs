@@ -65,6 +65,8 @@ struct Config {
     /// Where a model of text and images keeps its language model's options.
     #[serde(default)]
     text_config: serde_json::Value,
+    #[serde(default)]
+    quantization_config: serde_json::Value,
     #[serde(rename = "_diffusers_version")]
     diffusers_version: Option<String>,
 }
@@ -130,6 +132,12 @@ pub(crate) fn denies_ties(folder: &Path) -> bool {
     Config::read(folder).is_ok_and(|config| {
         config.tie_word_embeddings == false || config.text_config["tie_word_embeddings"] == false
     })
+}
+
+/// How the model in `folder` is quantised, or null.
+pub(in crate::format) fn quantization_config(folder: &Path) -> Result<serde_json::Value> {
+    let Config { quantization_config: own, text_config, .. } = Config::read(folder)?;
+    Ok(if own.is_null() { text_config["quantization_config"].clone() } else { own })
 }
 
 /// The one that a tool would load, if all of `names` are forms of one variant of its weights.

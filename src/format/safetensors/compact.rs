@@ -129,8 +129,8 @@ mod tests {
         let short = parse_in_windows(&input, all.clone(), window).unwrap();
         // A catalog prints only its name and its length.
         let describe = |header: Header| {
-            let Catalog { entries, metadata, skipped, .. } = &header.catalog;
-            format!("{header:?} {entries:?} {metadata:?} {skipped:?}")
+            let Catalog { entries, metadata, .. } = &header.catalog;
+            format!("{header:?} {entries:?} {metadata:?}")
         };
         [short, super::super::parse(&input, all).ok()].map(|header| header.map(describe))
     }

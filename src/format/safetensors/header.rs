@@ -8,16 +8,12 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 
-use crate::catalog::{Catalog, Skipped, View};
-use crate::dtype::{DType, Shape, byte_len};
+use crate::catalog::{Catalog, View};
+use crate::dtype::{DType, Shape, stored_len};
 use crate::error::{Error, Quoted, Result, bail};
 
 /// The one key that names no tensor.
 pub(super) const METADATA: &str = "__metadata__";
-
-/// The format's other dtypes. Their tensors are passed over, so that those beside them still load.
-const FOREIGN_DTYPES: [&str; 7] =
-    ["C64", "F4", "F6_E2M3", "F6_E3M2", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ"];
 
 /// What is under [`METADATA`].
 #[derive(Default)]
@@ -41,7 +37,7 @@ impl Info<'_> {
         else {
             bail!(Format, "{} is not a safetensors dtype", Quoted(&name));
         };
-        let (needed, len) = (byte_len(dtype, &shape)? as u64, end.saturating_sub(start));
+        let (needed, len) = (stored_len(dtype, &shape)? as u64, end.saturating_sub(start));
         if needed != len {
             bail!(Format, "{dtype} {shape:?} takes {needed} bytes, but its offsets span {len}");
         }
@@ -52,17 +48,11 @@ impl Info<'_> {
 #[derive(Debug, Default)]
 pub(super) struct Header {
     pub catalog: Catalog,
-    spans: Vec<([u64; 2], Listed)>,
+    /// Each with its entry. The limit on the header's length keeps that number small.
+    spans: Vec<([u64; 2], u32)>,
     /// It is reported only if the offsets are sound, because bad ones would explain it better.
     pub bad_view: Option<Error>,
     has_metadata: bool,
-}
-
-/// Where a key is in the catalog. The limit on the header's length keeps the index small.
-#[derive(Clone, Copy, Debug)]
-enum Listed {
-    Entry(u32),
-    Skipped(u32),
 }
 
 impl Header {
@@ -75,21 +65,13 @@ impl Header {
 
     #[inline]
     pub fn add(&mut self, key: String, info: Info<'_>) {
-        let span = info.data_offsets;
-        let kind = if FOREIGN_DTYPES.contains(&&*info.dtype) {
-            format!("{} tensor", info.dtype)
-        } else {
-            match info.view() {
-                Ok(view) => {
-                    self.spans.push((span, Listed::Entry(self.catalog.entries.len() as u32)));
-                    return self.catalog.push(key, view);
-                }
-                Err(error) => self.bad_view.get_or_insert(error.at(&key)),
-            };
-            String::new()
-        };
-        self.spans.push((span, Listed::Skipped(self.catalog.skipped.len() as u32)));
-        self.catalog.skipped.push(Skipped { key, kind, is_tensor: true });
+        self.spans.push((info.data_offsets, self.catalog.entries.len() as u32));
+        let view = info.view().unwrap_or_else(|error| {
+            self.bad_view.get_or_insert(error.at(&key));
+            // The entry only lends its key to an error about the offsets.
+            View::dense(0, 0, DType::U8, Shape::new())
+        });
+        self.catalog.push(key, view);
     }
 
     /// The length of the data section, which the tensors must cover once and completely.
@@ -97,11 +79,8 @@ impl Header {
         let Self { catalog, spans, .. } = self;
         spans.sort_unstable_by_key(|&(span, _)| span);
         let (mut covered, mut previous) = (0, "");
-        for &([start, end], listed) in &*spans {
-            let key = match listed {
-                Listed::Entry(index) => &catalog.entries[index as usize].key,
-                Listed::Skipped(index) => &catalog.skipped[index as usize].key,
-            };
+        for &([start, end], entry) in &*spans {
+            let key = &catalog.entries[entry as usize].key;
             let quoted = Quoted(key);
             if end < start {
                 bail!(Format, "{quoted} ends at byte {end}, before its start at {start}");

@@ -53,7 +53,6 @@ fn parse(input: &Input, text: Range<u64>) -> Result<Header> {
 mod tests {
     use super::*;
     use crate::ErrorKind::{self, Format, Limit};
-    use crate::catalog::Skipped;
     use crate::format::open_input;
     use crate::value::Plain;
 
@@ -124,16 +123,5 @@ mod tests {
         assert_eq!(entries, [("1", 0), ("pt", 1), ("head", 1)]);
         assert_eq!(catalog.metadata.keys().collect::<Vec<_>>(), ["1", "format", "note"]);
         assert_eq!(catalog.values, [("step".into(), Plain::Int(1))]);
-    }
-
-    #[test]
-    fn a_foreign_dtype_is_passed_over() {
-        let fields = ["'__metadata__':null", &tensor("z", "C64", "1", 0, 8), &bytes("a", 8, 9)];
-        let catalog = open(&fields, 9).unwrap();
-        assert_eq!(
-            catalog.skipped,
-            [Skipped { key: "z".into(), kind: "C64 tensor".into(), is_tensor: true }]
-        );
-        assert_eq!(catalog.entries[0].recipe.first_view().offset, 8);
     }
 }

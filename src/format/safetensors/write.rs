@@ -83,7 +83,7 @@ fn file(all: &[Stored<'_>], part: Range<usize>, records: &[Record]) -> Result<La
     let len = header.len() - 8;
     check_header_len(len)?;
     header[..8].copy_from_slice(&(len as u64).to_le_bytes());
-    Ok(Layout::Flat { header, tensors: order })
+    Ok(Layout::Flat { header, tensors: order, alignment: 1 })
 }
 
 fn write_json(

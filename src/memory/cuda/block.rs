@@ -32,8 +32,8 @@ enum Owner {
     OtherPool,
     Driver,
     /// Another framework's hold on it, which frees it when dropped.
-    #[cfg_attr(not(feature = "dlpack"), expect(dead_code))]
-    Framework(#[expect(dead_code, reason = "it is only dropped")] Box<dyn Any + Send + Sync>),
+    #[expect(dead_code, reason = "it is only dropped")]
+    Framework(Box<dyn Any + Send + Sync>),
 }
 
 /// A place in a block, and who uses the tensor there.

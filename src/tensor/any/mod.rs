@@ -6,11 +6,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
-use ndarray::{ArrayD, ArrayViewD, ArrayViewMutD};
+use ndarray::{ArrayD, ArrayViewD, ArrayViewMutD, Ix2};
 
 use self::state::Data;
-use super::Element;
 use super::element::write_bytes;
+use super::{Element, Tensor};
 use crate::device::{Device, Spec, ToSpec, Vendor};
 use crate::dtype::{DType, Shape, byte_len, normalise_bools};
 use crate::engine::{self, Observer, Piece, Request};
@@ -135,6 +135,20 @@ impl AnyTensor {
             normalise_bools(&mut bytes);
         }
         Ok(bytes)
+    }
+
+    /// The data of a quantised or complex tensor, as a matrix with a row for each block or number.
+    /// It is on the same device, and shares the data as a clone does.
+    ///
+    /// `blocks::<u8>()` gives a kernel raw blocks, and `blocks::<f32>()` the two halves of a `c64`.
+    pub fn blocks<T: Element>(&self) -> Result<Tensor<T, Ix2>> {
+        let (dtype, part) = (self.dtype, T::DTYPE);
+        if dtype.has_rust_type() || part == DType::Bool || !dtype.size().is_multiple_of(part.size())
+        {
+            bail!(Mismatch, "a {dtype} tensor has no blocks of {part}");
+        }
+        let shape = [self.len() / dtype.block_len(), dtype.size() / part.size()];
+        Self::from_buffer(part, &shape, self.device, self.clone().into_buffer()?).try_into()
     }
 
     /// Lends GPU data to `stream`, if its dtype is `T`. See [`Tensor::cuda`](crate::Tensor::cuda).

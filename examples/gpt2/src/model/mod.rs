@@ -1,7 +1,5 @@
 //! GPT-2 as plain structs. The path to a field is its key in the checkpoint, such as
 //! `h.0.attn.c_attn.weight`, so there is no loading code to write for each layer.
-//!
-//! Activations are matrices with one row for each token.
 
 mod attention;
 mod config;
@@ -10,12 +8,13 @@ mod layers;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use decoder::{Cache, Decoder, Embedding, History};
 use paramtree::ndarray::{Array1, Array2};
 use paramtree::{Device, DeviceResident, Load, Location, Placement, Planner, Prefetch};
 
-use attention::{Attention, Cache};
+use attention::Attention;
 pub use config::Config;
-use layers::{Embedding, LayerNorm, Mlp};
+use layers::{LayerNorm, Mlp};
 
 /// The head has no matrix of its own: `lm_head` is another name for the table of tokens.
 #[derive(DeviceResident)]
@@ -42,12 +41,6 @@ struct Block {
     attn: Attention,
     ln_2: LayerNorm,
     mlp: Mlp,
-}
-
-/// What the model remembers of the tokens that it has read, so that it reads each only once.
-pub struct History {
-    len: usize,
-    caches: Vec<Cache>,
 }
 
 impl Gpt2 {
@@ -90,51 +83,28 @@ impl Gpt2 {
         self.prefetch = Some(Prefetch::new(Device::CPU)?);
         Ok(planned)
     }
+}
 
-    /// Appends the likeliest token `count` times, or until the text ends, and returns those tokens.
-    pub fn generate(&self, prompt: &[u32], count: usize) -> Result<Vec<u32>> {
-        let context = self.positions.rows();
-        ensure!(
-            prompt.len().saturating_add(count) <= context,
-            "{} tokens of prompt and {count} more do not fit in the model's context of {context}",
-            prompt.len(),
-        );
-
-        let mut history = self.empty_history();
-        let mut text = prompt.to_vec();
-        for _ in 0..count {
-            let logits = self.forward(&text[history.len..], &mut history)?;
-            let best = (0..).zip(logits).max_by(|(_, a), (_, b)| a.total_cmp(b));
-            let (token, _) = best.context("the vocabulary is empty")?;
-            if Some(token) == self.end_of_text {
-                break;
-            }
-            text.push(token);
-        }
-        Ok(text.split_off(prompt.len()))
+impl Decoder for Gpt2 {
+    fn context(&self) -> usize {
+        self.positions.rows()
     }
 
-    pub fn empty_history(&self) -> History {
-        History {
-            len: 0,
-            caches: self.blocks.iter().map(|block| block.attn.empty_cache()).collect(),
-        }
+    fn ends_text(&self, token: u32) -> bool {
+        Some(token) == self.end_of_text
     }
 
-    /// Reads `tokens` after those in `history`, and returns the logits of the token to come next.
-    pub fn forward(&self, tokens: &[u32], history: &mut History) -> Result<Array1<f32>> {
-        ensure!(!tokens.is_empty(), "the prompt is empty");
+    fn forward(&self, tokens: &[u32], history: &mut History) -> Result<Array1<f32>> {
         let positions = history.len..history.len + tokens.len();
-        history.len = positions.end;
-
+        let caches = history.caches(self.blocks.len());
         let mut x = self.tokens.look_up(tokens.iter().map(|&token| token as usize))?;
         x += &self.positions.look_up(positions)?;
         if let Some(prefetch) = &self.prefetch {
-            for (block, cache) in prefetch.layers(&self.blocks)?.zip(&mut history.caches) {
+            for (block, cache) in prefetch.layers(&self.blocks)?.zip(caches) {
                 x = block?.forward(x, cache)?;
             }
         } else {
-            for (block, cache) in self.blocks.iter().zip(&mut history.caches) {
+            for (block, cache) in self.blocks.iter().zip(caches) {
                 x = block.forward(x, cache)?;
             }
         }

@@ -26,9 +26,10 @@ Examples:
 pub struct Convert {
     /// A file, a shard index or a model's folder
     from: PathBuf,
-    /// A .safetensors, .pt or .npz file, or a folder that ends in `/`
+    /// A .safetensors, .pt, .npz or .gguf file, or a folder that ends in `/`
     to: PathBuf,
-    /// Cast the parameters to this type: bf16, f16, f32, ..; other floats are only widened
+    /// Cast the parameters to this type: bf16, f16, f32, ..; other floats are only widened.
+    /// Quantised weights get their real values
     #[arg(long, value_parser = super::float_dtype)]
     dtype: Option<DType>,
     /// Cast the floats that match, be they parameters or not [repeatable]
@@ -92,7 +93,8 @@ impl Convert {
 
     /// The library writes safetensors under any other name, which here is more likely a slip.
     fn check_target(&self) -> Result<()> {
-        const KNOWN: [&str; 8] = ["safetensors", "pt", "pth", "bin", "ckpt", "tar", "npz", "json"];
+        const KNOWN: [&str; 9] =
+            ["safetensors", "pt", "pth", "bin", "ckpt", "tar", "npz", "gguf", "json"];
         let (name, extension) =
             (self.to.to_string_lossy(), self.to.extension().unwrap_or_default());
         let is_folder = self.to.is_dir() || name.ends_with(path::is_separator);
@@ -101,12 +103,15 @@ impl Convert {
         if is_folder || is_url || KNOWN.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
             return Ok(());
         }
-        let endings = "end it in .safetensors, .pt or .npz, or in `/` for a folder";
+        let endings = "end it in .safetensors, .pt, .npz or .gguf, or in `/` for a folder";
         Err(Error::other(format!("{name} names no format; {endings}")))
     }
 
     fn load(&self, checkpoint: &Checkpoint) -> Result<Load> {
         let mut load = self.selection.apply(checkpoint);
+        if self.dtype.is_some() {
+            load = load.expand();
+        }
         let mut keys = written_keys(&load);
         for (old, new) in &self.rename {
             load = load.rename(old, new);

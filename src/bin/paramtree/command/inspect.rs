@@ -49,7 +49,10 @@ type StatsByKey<'a> = HashMap<&'a str, Stats>;
 
 impl Inspect {
     pub fn run(self) -> Result<()> {
-        let contents = Contents::open(&self.file, &self.selection)?;
+        let mut contents = Contents::open(&self.file, &self.selection)?;
+        if self.stats {
+            contents.expand()?;
+        }
         let outline = contents.outline();
         let stats = if self.stats { measure(&contents, &outline)? } else { HashMap::new() };
         let report = Report::new(&contents, &outline, &stats);
@@ -145,7 +148,7 @@ fn measure<'a>(contents: &Contents, outline: &Node<'a>) -> Result<StatsByKey<'a>
         let stats: &mut Stats = all.entry(key).or_default();
         for chunk in contents.chunks(key, tensor)? {
             let values = chunk?.into_floats();
-            bar.advance(values.len() * tensor.dtype().size());
+            bar.advance(values.len() * tensor.dtype().size() / tensor.dtype().block_len());
             stats.add(&Stats::of(values));
         }
     }

@@ -87,7 +87,7 @@ impl Plan {
         let (mut model, tensors) = (StateDict::new(), outline.tensors());
         for stored in &tensors {
             let own = stored.tensor.dtype();
-            let dtype = self.dtype.filter(|_| own.is_float()).unwrap_or(own);
+            let dtype = self.dtype.filter(|_| own.is_float() || own.is_quantized()).unwrap_or(own);
             model.insert(stored.key, AnyTensor::lazy(dtype, stored.tensor.shape()));
         }
         for stored in &tensors {

@@ -84,8 +84,9 @@ pub struct Contents {
     pub skipped: BTreeMap<String, String>,
     /// Those of `skipped` that are or hold tensor data.
     pub unreadable: BTreeMap<String, String>,
-    /// The key in the file of each chosen tensor. It is empty if no option renames any.
-    origins: HashMap<String, String>,
+    load: Load,
+    /// The key in the file of each chosen tensor, if some option renames any.
+    origins: Option<HashMap<String, String>>,
 }
 
 impl Contents {
@@ -99,15 +100,26 @@ impl Contents {
         let dict = StateDict::scan(&load)?;
         let settings =
             dict.settings().map(|(key, it)| (key.into(), value::as_written(it))).collect();
-        let mut origins = HashMap::new();
-        if selection.select.is_some() || selection.strip_prefix.is_some() {
-            let renamed = |key: &str| Some((load.key_for(key)?.into(), key.into()));
-            origins.extend(StateDict::scan(&checkpoint)?.keys().filter_map(renamed));
-        }
+        let renames = selection.select.is_some() || selection.strip_prefix.is_some();
+        let origins = renames.then(|| origins(&load, Load::new(&checkpoint))).transpose()?;
         let chosen = |(key, kind): (&str, &str)| Some((load.key_for(key)?.into(), kind.into()));
         let skipped = checkpoint.skipped().filter_map(chosen).collect();
         let unreadable = checkpoint.unreadable().filter_map(chosen).collect();
-        Ok(Self { name, checkpoint, dict, settings, skipped, unreadable, origins })
+        Ok(Self { name, checkpoint, dict, settings, skipped, unreadable, load, origins })
+    }
+
+    /// Lists each weight that is stored as codes and scales as one tensor of its real values.
+    pub fn expand(&mut self) -> Result<()> {
+        let mut dict = StateDict::scan(self.load.clone().expand())?;
+        // A block type holds its own scales, and says more than `f32` would.
+        for (key, stored) in self.dict.iter().filter(|(_, it)| it.dtype().block_len() > 1) {
+            dict.insert(key, stored.clone());
+        }
+        if let Some(known) = &mut self.origins {
+            *known = origins(&self.load, Load::new(&self.checkpoint).expand())?;
+        }
+        self.dict = dict;
+        Ok(())
     }
 
     /// Fails if any of the chosen tensor data cannot be read, for a command whose answer needs all.
@@ -153,9 +165,15 @@ impl Contents {
         key: &'a str,
         tensor: &AnyTensor,
     ) -> Result<impl Iterator<Item = Result<Chunk>> + use<'a>> {
-        let stored = self.origins.get(key).map_or(key, String::as_str);
+        let stored = self.origins.as_ref().and_then(|it| it.get(key)).map_or(key, String::as_str);
         numbers::chunks(&self.checkpoint, stored, tensor.dtype())
     }
+}
+
+/// The keys of `whole`, by the names that `load` gives them.
+fn origins(load: &Load, whole: Load) -> Result<HashMap<String, String>> {
+    let renamed = |key: &str| Some((load.key_for(key)?.into(), key.into()));
+    Ok(StateDict::scan(whole)?.keys().filter_map(renamed).collect())
 }
 
 /// Says how many keys cannot be read, and which is the first.

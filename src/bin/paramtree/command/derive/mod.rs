@@ -15,12 +15,12 @@ mod types;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use paramtree::Result;
+use paramtree::{AnyTensor, DType, Error, Result};
 
 use self::structs::Structs;
 use self::types::Record;
 use crate::contents::{self, Contents, Selection, outline};
-use crate::terminal;
+use crate::terminal::{self, text};
 
 /// Print Rust structs that load a checkpoint
 #[derive(clap::Args)]
@@ -48,6 +48,15 @@ impl Derive {
         let mut contents = Contents::open(&self.file, &self.selection)?;
         if let Some(skipped) = contents::describe_skipped(&contents.skipped) {
             terminal::warn(&format!("{}: {skipped}", contents.name));
+        }
+        // Where the scheme is not known, the structs hold the stored codes and scales.
+        if let Err(error) = contents.expand() {
+            terminal::warn(&text::escape(&error.to_string()));
+        }
+        let is_complex = |tensor: &AnyTensor| matches!(tensor.dtype(), DType::C64 | DType::C128);
+        if let Some((key, _)) = contents.dict.iter().find(|(_, tensor)| is_complex(tensor)) {
+            let cure = "leave it out with --ignore, and add a field of type `AnyTensor` for it";
+            return Err(Error::other(format!("`{}` is complex; {cure}", text::key(key))));
         }
 
         let ties = ties::take(&mut contents);

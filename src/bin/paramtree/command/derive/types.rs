@@ -80,7 +80,8 @@ impl Type {
                 let is_trained = Role::guess(stored.key, dtype, rank) == Role::Parameter;
                 // Sums of narrow floats go wrong, so what fits in an `f32` is one by default. A
                 // buffer stays one, since a step or a scale must not be rounded with the weights.
-                let dtype = match dtype.is_float() && dtype != DType::F64 {
+                let dtype = match (dtype.is_float() || dtype.is_quantized()) && dtype != DType::F64
+                {
                     true => (!is_trained).then_some(DType::F32),
                     false => Some(dtype),
                 };

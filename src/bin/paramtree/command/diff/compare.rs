@@ -177,7 +177,7 @@ impl<'a> Comparison<'a> {
                 }
             }
             start += ours.len();
-            bar.advance(ours.len() * tensor.dtype().size());
+            bar.advance(ours.len() * tensor.dtype().size() / tensor.dtype().block_len());
         }
 
         self.largest_difference = Some(Number::Float(largest));

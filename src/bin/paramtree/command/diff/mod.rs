@@ -99,7 +99,8 @@ impl Diff {
                 }
                 _ => &self.selection,
             };
-            Contents::new(path, own.clone(), selection)
+            let mut contents = Contents::new(path, own.clone(), selection)?;
+            contents.expand().map(|()| contents)
         };
         Ok([side(&self.a, &a, &b)?, side(&self.b, &b, &a)?])
     }
@@ -204,7 +205,7 @@ fn told_apart(a: Number, b: Number) -> [String; 2] {
     let with = |digits| {
         [a, b].map(|number| match number {
             Number::Float(x) => text::significant(x, digits),
-            Number::Integer(n) => n.to_string(),
+            exact => exact.to_string(),
         })
     };
     let differ = |[a, b]: &[String; 2]| a.parse::<f64>() != b.parse();

@@ -5,18 +5,21 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, ensure};
 use hf_hub::{HFClientSync, split_id};
+use serde::de::DeserializeOwned;
 use tokenizers::Tokenizer;
 
-use crate::model::Config;
-
-pub struct Pretrained {
+/// A model's files.
+#[derive(Debug)]
+pub struct Pretrained<Config> {
+    /// What `config.json` says.
     pub config: Config,
+    /// What `tokenizer.json` says.
     pub tokenizer: Tokenizer,
     /// A checkpoint, or a folder that holds one in any format that paramtree reads.
     pub weights: PathBuf,
 }
 
-impl Pretrained {
+impl<Config: DeserializeOwned> Pretrained<Config> {
     /// Opens the folder `model`, or else downloads the model of that name into the Hub's cache.
     pub fn open(model: &str) -> Result<Self> {
         let folder = Path::new(model);
@@ -52,9 +55,10 @@ fn is_hub_name(model: &str) -> bool {
         && !Path::new(model).exists()
 }
 
-fn read_config(path: &Path) -> Result<Config> {
+fn read_config<Config: DeserializeOwned>(path: &Path) -> Result<Config> {
     let json = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    serde_json::from_slice(&json).with_context(|| format!("{} is not a GPT-2's", path.display()))
+    serde_json::from_slice(&json)
+        .with_context(|| format!("{} is of another kind of model", path.display()))
 }
 
 fn read_tokenizer(path: &Path) -> Result<Tokenizer> {

@@ -1,7 +1,13 @@
-"""Prints what transformers computes for a model: `record.py openai-community/gpt2 > gpt2.json`."""
+"""Prints what transformers computes for a model: `record.py openai-community/gpt2 > gpt2.json`.
+
+A second argument names a GGUF file whose weights, as the `gguf` package expands them, replace the
+model's own.
+"""
 
 import json
 import sys
+from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -16,9 +22,7 @@ TOKENS = 12
 
 
 @torch.no_grad()
-def record(name: str, prompt: str) -> dict[str, object]:
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+def record(model: Any, tokenizer: Any, prompt: str) -> dict[str, object]:
     token_ids: list[int] = tokenizer.encode(prompt)
     added: list[int] = []
     steps = []
@@ -38,10 +42,15 @@ def record(name: str, prompt: str) -> dict[str, object]:
 
 def main() -> None:
     name = sys.argv[1]
+    folder, options = name, {}
+    for file in map(Path, sys.argv[2:]):
+        folder, options = str(file.parent), {"gguf_file": file.name}
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, **options)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     versions = f"transformers {transformers.__version__}, torch {torch.__version__}"
     reference = {
         "written_by": f"{versions}, float32, CPU",
-        "cases": [record(name, prompt) for prompt in PROMPTS],
+        "cases": [record(model, tokenizer, prompt) for prompt in PROMPTS],
     }
     print(json.dumps({name: reference}, indent=1))
 
