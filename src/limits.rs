@@ -18,8 +18,18 @@ pub(crate) const TENSORS: usize = 2_000_000;
 /// is this many times the keys' length at most.
 pub(crate) const KEY_PARTS: usize = 256;
 
-/// Levels of containers inside one another, in a pickle or a persistent value.
+/// Levels of containers inside one another, in a pickle, a Flax file or a persistent value. Also of
+/// HDF5's groups and ONNX's subgraphs.
 pub(crate) const NESTING: usize = 100;
+
+/// Levels of a B-tree in an HDF5 file. With two children to a node, this many would fill any disk.
+pub(crate) const BTREE_LEVELS: usize = 64;
+
+/// Chunks of one Flax array. Flax cuts at 1 GiB, and each part of a read looks at every chunk.
+pub(crate) const FLAX_CHUNKS: usize = 4096;
+
+/// The best that deflate can do. A zip member or an HDF5 chunk that claims more is damaged.
+pub(crate) const DEFLATE_RATIO: u64 = 1032;
 
 /// Bytes of a pickle that is not compressed.
 pub(crate) const PICKLE_BYTES: u64 = 1 << 30;

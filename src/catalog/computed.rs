@@ -61,6 +61,12 @@ impl Recipe {
         Ok(Self::Computed(Box::new(Computed { view, len, inputs, formula })))
     }
 
+    /// The same elements in `shape`, which has as many.
+    pub fn reshaped(self, shape: &[usize]) -> Result<Self> {
+        let dtype = self.dtype();
+        Self::computed(dtype, shape, vec![(self, dtype)], Arc::new(Unchanged))
+    }
+
     /// Its real values as `f32`, which can be rearranged freely.
     pub fn expanded(&self) -> Result<Self> {
         let inputs = vec![(self.clone(), DType::F32)];

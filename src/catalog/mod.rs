@@ -1,5 +1,6 @@
 //! What a checkpoint holds and where, in terms that no longer depend on its format.
 
+mod chunks;
 mod computed;
 mod contents;
 pub(crate) mod read;
@@ -9,10 +10,11 @@ mod view;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::{HashMap, HashSet, HashSetExt};
 
+pub(crate) use self::chunks::{Chunk, Chunked, Filter};
 pub(crate) use self::computed::Formula;
 pub(crate) use self::contents::{Contents, Stored, TensorBytes};
 use self::read::{Held, Recipe, Verified};
@@ -75,12 +77,19 @@ pub(crate) struct Blob {
     pub crc: Option<u32>,
 }
 
-/// How a blob's bytes are stored. All but plain ones must be read from front to back.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// How a blob's bytes are stored. All but plain ones are fastest read from front to back.
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Codec {
     Plain,
     /// A raw deflate stream of this length.
     Deflate(u64),
+    /// Protocol Buffers' integers in `stored` bytes. The low `width` bytes of each are an element.
+    Varints {
+        stored: u64,
+        width: usize,
+    },
+    /// Chunks that lie anywhere in the input. The blob starts with the first.
+    Chunks(Arc<Chunked>),
 }
 
 /// One key's tensor.
@@ -204,14 +213,25 @@ impl Blob {
 
     /// Where it ends in its input.
     pub fn end(&self) -> u64 {
-        self.start.saturating_add(match self.codec {
-            Codec::Plain => self.len,
-            Codec::Deflate(len) => len,
-        })
+        match &self.codec {
+            Codec::Plain => self.start.saturating_add(self.len),
+            Codec::Deflate(stored) | Codec::Varints { stored, .. } => {
+                self.start.saturating_add(*stored)
+            }
+            Codec::Chunks(array) => (array.chunks.iter())
+                .map(|chunk| chunk.start.saturating_add(chunk.len))
+                .fold(self.start, u64::max),
+        }
+    }
+
+    /// The bytes that are decoded to read all of it. Chunks may reach far past their array's edge.
+    pub fn decoded_len(&self) -> u64 {
+        let Codec::Chunks(array) = &self.codec else { return self.len };
+        self.len.max((array.chunk_bytes() as u64).saturating_mul(array.chunks.len() as u64))
     }
 
     pub fn is_plain(&self) -> bool {
-        self.codec == Codec::Plain
+        matches!(self.codec, Codec::Plain)
     }
 }
 

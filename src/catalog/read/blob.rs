@@ -1,32 +1,47 @@
-//! The bytes of a blob, stored or deflated.
+//! The bytes of a blob, stored or encoded.
 
 use std::io::{self, BufReader, Read};
-use std::ops::Range;
 use std::sync::Arc;
 
 use flate2::CrcReader;
 use flate2::bufread::DeflateDecoder;
 use rawzip::RangeReader;
 
+use super::chunks::{self, ChunkReader};
+use super::varints::Varints;
 use super::{Session, checksum};
 use crate::catalog::{Blob, Codec};
 use crate::error::{Error, Result, err};
 use crate::memory::grow_to;
 use crate::store::Input;
 
-/// Compressed bytes fetched at a time.
+/// Encoded bytes fetched at a time.
 const FETCH: u64 = 64 << 10;
 
-/// Reads a blob by position. A deflated one is fast only from front to back.
+type Stream<'a> = BufReader<RangeReader<&'a Input>>;
+
+/// Whether one reader should read all of `blob`, because a second would decode much of it again.
+pub(super) fn needs_order(blob: &Blob) -> bool {
+    match &blob.codec {
+        Codec::Plain => false,
+        Codec::Deflate(_) | Codec::Varints { .. } => true,
+        Codec::Chunks(array) => !chunks::has_small_bands(array),
+    }
+}
+
+/// Reads a blob by position. An encoded one is fast only from front to back.
 pub(super) struct BlobReader<'a> {
     session: Session<'a>,
     index: usize,
+    /// The state of the blob's codec, from a view's first read to its last.
     inflater: Option<Box<Inflater<'a>>>,
+    varints: Option<Box<Varints<Stream<'a>>>>,
+    chunks: Option<Box<ChunkReader<'a>>>,
 }
 
 impl<'a> BlobReader<'a> {
     pub fn new(session: Session<'a>, index: usize) -> Self {
-        Self { session, index, inflater: None }
+        Self { session, index, inflater: None, varints: None, chunks: None }
     }
 
     fn input(&self) -> &'a Input {
@@ -61,24 +76,36 @@ impl<'a> BlobReader<'a> {
 
     fn fetch(&mut self, offset: u64, out: &mut [u8]) -> Result<()> {
         let (input, blob) = (self.input(), self.blob());
-        match blob.codec {
+        match &blob.codec {
             Codec::Plain => {
                 input.read_at(blob.start + offset, out)?;
                 self.session.note(self.index, offset, out)
             }
             Codec::Deflate(_) => {
                 self.inflater.take_if(|inflater| inflater.position > offset);
-                let start = || Box::new(Inflater::new(input, blob.start..blob.end()));
+                let start = || Box::new(Inflater::new(stream(input, blob)));
                 let inflated = self.inflater.get_or_insert_with(start).read_at(offset, out);
                 inflated.map_err(|error| damaged(input, blob, error))
+            }
+            &Codec::Varints { width, .. } => {
+                self.varints.take_if(|varints| varints.is_past(offset));
+                let count = blob.len / width as u64;
+                let start = || Box::new(Varints::new(stream(input, blob), width, count));
+                let decoded = self.varints.get_or_insert_with(start).read_at(offset, out);
+                decoded.map_err(|error| error.context(input))
+            }
+            Codec::Chunks(array) => {
+                let start = || Box::new(ChunkReader::new(input, array));
+                self.chunks.get_or_insert_with(start).read_at(offset as usize, out)
             }
         }
     }
 
     /// Ends the reading of a view: verifies the blob, which takes the rest of it, and frees the
-    /// inflater.
+    /// codec's state.
     pub fn finish(&mut self) -> Result<()> {
         let (input, blob, verified) = (self.input(), self.blob(), &self.session.catalog.verified);
+        (self.varints, self.chunks) = (None, None);
         let Some(mut inflater) = self.inflater.take() else {
             return self.session.end_view(self.index);
         };
@@ -91,6 +118,11 @@ impl<'a> BlobReader<'a> {
     }
 }
 
+fn stream<'a>(input: &'a Input, blob: &Blob) -> Stream<'a> {
+    let capacity = (blob.end() - blob.start).min(FETCH) as usize;
+    BufReader::with_capacity(capacity, RangeReader::new(input, blob.start..blob.end()))
+}
+
 /// Tells a failure of the input, which is one of our errors already, from one of the stream.
 fn damaged(input: &Input, blob: &Blob, error: io::Error) -> Error {
     error.downcast().unwrap_or_else(|error| {
@@ -100,14 +132,12 @@ fn damaged(input: &Input, blob: &Blob, error: io::Error) -> Error {
 }
 
 struct Inflater<'a> {
-    stream: CrcReader<DeflateDecoder<BufReader<RangeReader<&'a Input>>>>,
+    stream: CrcReader<DeflateDecoder<Stream<'a>>>,
     position: u64,
 }
 
 impl<'a> Inflater<'a> {
-    fn new(input: &'a Input, range: Range<u64>) -> Self {
-        let capacity = (range.end - range.start).min(FETCH) as usize;
-        let compressed = BufReader::with_capacity(capacity, RangeReader::new(input, range));
+    fn new(compressed: Stream<'a>) -> Self {
         Self { stream: CrcReader::new(DeflateDecoder::new(compressed)), position: 0 }
     }
 

@@ -13,7 +13,7 @@ pub(super) fn check(catalog: &Catalog, jobs: &[Job<'_>]) -> Result<()> {
     for view in jobs.iter().flat_map(|job| job.recipe.views()) {
         let blob = &catalog.blobs[view.blob];
         if !blob.is_plain() && deflated.insert(view.blob) {
-            inflated = inflated.saturating_add(blob.len);
+            inflated = inflated.saturating_add(blob.decoded_len());
         }
     }
     let cost = total_bytes(jobs)?.max(inflated);

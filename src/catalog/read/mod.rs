@@ -6,18 +6,22 @@
 mod batch;
 mod blob;
 mod checksum;
+mod chunks;
 mod computed;
 mod expansion;
+mod filters;
 mod held;
 mod reader;
 mod strided;
 mod tensors;
+mod varints;
 
 pub(crate) use batch::{Job, check_all, read_all, read_into, read_scalars, total_bytes};
 pub(crate) use checksum::Verified;
 pub(crate) use held::Held;
 pub(crate) use reader::{Reader, Session};
 use tensors::check_filled;
+pub(crate) use varints::varint;
 
 pub(crate) use super::recipe::Recipe;
 use crate::store::BLOCK;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::blob::BlobReader;
+use super::blob::{self, BlobReader};
 use super::checksum::Checksums;
 use super::computed::ComputedReader;
 use super::strided::Strided;
@@ -56,7 +56,7 @@ impl<'a> Session<'a> {
     pub fn needs_order(&self, recipe: &Recipe) -> bool {
         match recipe {
             Recipe::View(view) => {
-                view.strides.is_some() || !self.catalog.blobs[view.blob].is_plain()
+                view.strides.is_some() || blob::needs_order(&self.catalog.blobs[view.blob])
             }
             Recipe::Join(join) => join.parts.iter().any(|part| self.needs_order(part)),
             Recipe::Computed(computed) => {

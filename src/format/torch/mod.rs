@@ -71,7 +71,7 @@ pub(super) fn read_zip(
     let (mut records, mut nested) = (BTreeMap::new(), Vec::new());
     for member @ Member { name, blob } in members {
         // PyTorch can be told to compute no checksums, and then writes 0 for each.
-        let blob = Blob { crc: blob.crc.filter(|&crc| crc != 0), ..*blob };
+        let blob = Blob { crc: blob.crc.filter(|&crc| crc != 0), ..blob.clone() };
         let content =
             || Prefix::new(input, &blob, budget).into_all().map_err(|error| error.at(name));
         match name.strip_prefix(root) {

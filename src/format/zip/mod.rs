@@ -13,12 +13,9 @@ use super::folder::is_checkpoint_name;
 use crate::catalog::{Blob, Codec, Skipped};
 use crate::dtype::bits_of;
 use crate::error::{Error, Quoted, Result, bail, err};
-use crate::limits;
+use crate::limits::{self, DEFLATE_RATIO};
 use crate::memory::grow_to;
 use crate::store::Input;
-
-/// The best that deflate can do. A member that claims more is damaged.
-const DEFLATE_RATIO: u64 = 1032;
 
 /// Room for the longest record that a directory can hold: three fields of up to 64 KiB.
 const RECORD_BYTES: usize = 4 << 16;
@@ -184,7 +181,7 @@ impl<'a> Prefix<'a> {
         let raw = BufReader::with_capacity(1024, RangeReader::new(input, blob.start..blob.end()));
         let source: Box<dyn Read> = match blob.codec {
             Codec::Deflate(_) => Box::new(DeflateDecoder::new(raw)),
-            Codec::Plain => Box::new(raw),
+            _ => Box::new(raw),
         };
         Self { source, blob, budget, bytes: Vec::new() }
     }
