@@ -200,6 +200,11 @@ impl DType {
         self.names().get(1).copied().filter(|name| !name.is_empty())
     }
 
+    /// The type that NumPy or `ml_dtypes` calls `name`. PyTorch has taken its names from them.
+    pub(crate) fn from_numpy_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|dtype| dtype.torch_name() == Some(name))
+    }
+
     /// How a safetensors header spells this type, if it has it.
     pub(crate) fn safetensors_name(self) -> Option<&'static str> {
         self.names().get(2).copied()

@@ -17,6 +17,7 @@ mod pickle;
 mod quantized;
 mod records;
 mod safetensors;
+mod scanner;
 pub(crate) mod shards;
 mod sniff;
 mod torch;

@@ -14,7 +14,7 @@ use crate::data;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Expected {
-    format: String,
+    pub format: String,
     pub tensors: BTreeMap<String, Tensor>,
     values: BTreeMap<String, Value>,
     pub objects: BTreeMap<String, String>,

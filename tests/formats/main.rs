@@ -8,6 +8,7 @@ mod distributed;
 mod expansion;
 mod flax;
 mod folders;
+mod frameworks;
 mod gguf;
 mod hdf5;
 mod heap;

@@ -8,17 +8,17 @@ use crate::conformance::cases;
 use crate::read;
 
 /// Marsaglia's xorshift.
-struct Random(u64);
+pub struct Random(pub u64);
 
 impl Random {
-    fn below(&mut self, bound: usize) -> usize {
+    pub fn below(&mut self, bound: usize) -> usize {
         self.0 ^= self.0 << 13;
         self.0 ^= self.0 >> 7;
         self.0 ^= self.0 << 17;
         (self.0 % bound as u64) as usize
     }
 
-    fn mutate(&mut self, bytes: &mut [u8]) {
+    pub fn mutate(&mut self, bytes: &mut [u8]) {
         // Headers lie at the front, and a zip archive's directory at the end.
         let near = self.below(bytes.len().min(1500));
         let at = [near, bytes.len() - 1 - near, self.below(bytes.len())][self.below(3)];
