@@ -169,6 +169,15 @@ fn hostile_chunks_cannot_inflate_without_bound() {
 }
 
 #[test]
+fn a_filter_is_undone_only_once() {
+    let mut file = Builder::new();
+    let dataset = file.dataset_deflated(2, [1, 1], [1, 1], NOWHERE);
+    let checkpoint = Checkpoint::from_bytes(file.finish(dataset)).unwrap();
+    let cause = "dataset that is encoded with one filter twice over";
+    assert_eq!(checkpoint.unreadable().collect::<Vec<_>>(), [("w", cause)]);
+}
+
+#[test]
 fn what_chunks_hold_past_the_edge_counts_towards_the_limit_on_reading() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("wide.h5");

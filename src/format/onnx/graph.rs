@@ -31,19 +31,6 @@ pub(super) fn parse(message: Message, scanner: &mut Scanner<'_>, budget: &Budget
     Ok(walk.model)
 }
 
-/// A `StringStringEntryProto`.
-pub(super) fn pair(mut message: Message, scanner: &mut Scanner<'_>) -> Result<(String, String)> {
-    let (mut name, mut text) = Default::default();
-    while let Some(field) = message.next(scanner)? {
-        match field.number {
-            1 => name = field.text(scanner)?,
-            2 => text = field.text(scanner)?,
-            _ => {}
-        }
-    }
-    Ok((name, text))
-}
-
 struct Walk<'a, 'b> {
     scanner: &'b mut Scanner<'a>,
     budget: &'b Budget,
@@ -66,7 +53,7 @@ impl Walk<'_, '_> {
                 GRAPH => self.graph(field.message()?, "")?,
                 METADATA_PROPS => {
                     self.budget.spend(size_of::<(String, String)>() as u64)?;
-                    self.model.metadata.push(pair(field.message()?, self.scanner)?);
+                    self.model.metadata.push(field.text_pair(self.scanner)?);
                 }
                 TRAINING_INFO => self.training_info(field.message()?)?,
                 FUNCTIONS => self.function(field.message()?)?,

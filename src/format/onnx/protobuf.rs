@@ -70,6 +70,19 @@ impl Field {
         scanner.text(self.bytes.end - self.bytes.start)
     }
 
+    /// A name and its text, as the entries of a map have them.
+    pub fn text_pair(&self, scanner: &mut Scanner<'_>) -> Result<(String, String)> {
+        let (mut entry, mut name, mut text) = (self.message()?, String::new(), String::new());
+        while let Some(field) = entry.next(scanner)? {
+            match field.number {
+                1 => name = field.text(scanner)?,
+                2 => text = field.text(scanner)?,
+                _ => {}
+            }
+        }
+        Ok((name, text))
+    }
+
     /// Where the numbers of a repeated field lie: a packed run, or just one of the type `single`.
     pub fn numbers(&self, single: WireType) -> Result<Range<u64>> {
         self.of_type(if self.wire_type == single { single } else { WireType::Delimited })

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::graph::pair;
 use super::protobuf::{Field, Message, WireType};
 use crate::catalog::read::varint;
 use crate::dtype::{DType, Shape};
@@ -79,7 +78,7 @@ impl Tensor {
             DATA_TYPE => self.data_type = field.integer(scanner)?,
             SEGMENT => self.is_segment = true,
             NAME => self.name = field.text(scanner)?,
-            EXTERNAL_DATA => self.external.set(pair(field.message()?, scanner)?)?,
+            EXTERNAL_DATA => self.external.set(field.text_pair(scanner)?)?,
             DATA_LOCATION => self.is_external = field.integer(scanner)? == 1,
             _ => {}
         }

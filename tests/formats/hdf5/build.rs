@@ -45,13 +45,24 @@ impl Builder {
     }
 
     /// A matrix of bytes in deflated chunks, which the B-tree at `tree` lists.
-    pub fn dataset(&mut self, shape: [u64; 2], [rows, columns]: [u32; 2], tree: u64) -> u64 {
+    pub fn dataset(&mut self, shape: [u64; 2], chunk: [u32; 2], tree: u64) -> u64 {
+        self.dataset_deflated(1, shape, chunk, tree)
+    }
+
+    /// The same with chunks that are deflated `times` over.
+    pub fn dataset_deflated(
+        &mut self,
+        times: u8,
+        shape: [u64; 2],
+        [rows, columns]: [u32; 2],
+        tree: u64,
+    ) -> u64 {
         let chunk = [rows, columns, 1].map(u32::to_le_bytes);
         self.header(&[
             message(0x01, &[&[2, 2, 0, 1], &words(&shape)]),
             message(0x03, &[&[0x10, 0, 0, 0, 1, 0, 0, 0, 0, 0, 8, 0]]),
             message(0x08, &[&[3, 2, 3], &words(&[tree]), chunk.as_flattened()]),
-            message(0x0b, &[&[2, 1, 1, 0, 0, 0, 0, 0]]),
+            message(0x0b, &[&[2, times], &[1, 0, 0, 0, 0, 0].repeat(times.into())]),
         ])
     }
 
