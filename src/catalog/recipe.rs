@@ -145,7 +145,8 @@ impl Recipe {
         }
         // Blocks lie along the last axis, so that one cannot move.
         let block_len = self.dtype().block_len();
-        if block_len > 1 && (order[rank - 1] != rank - 1 || self.shape()[rank - 1] % block_len != 0)
+        if block_len > 1
+            && (order[rank - 1] != rank - 1 || !self.shape()[rank - 1].is_multiple_of(block_len))
         {
             *self = self.expanded()?;
         }
@@ -186,9 +187,9 @@ impl View {
         if range.len() == self.shape[axis] {
             return Ok(());
         }
-        if range.start % step != 0
-            || range.end % step != 0
-            || self.shape[last] % dtype.block_len() != 0
+        if !range.start.is_multiple_of(step)
+            || !range.end.is_multiple_of(step)
+            || !self.shape[last].is_multiple_of(dtype.block_len())
         {
             let (len, shape) = (dtype.block_len(), &self.shape);
             bail!(
