@@ -36,7 +36,8 @@ pub fn read(checkpoint: &Checkpoint) -> Option<StateDict> {
     let is_number = |key: &&str| key["data/".len()..].parse::<u8>().is_ok();
     let load = unused.filter(is_number).fold(Load::new(checkpoint), Load::ignore);
     let state = accepted(StateDict::read(load))?;
-    for (key, tensor) in state.iter().take(4) {
+    // A chunk or a slice of a packed tensor may cut a block.
+    for (key, tensor) in state.iter().filter(|(_, it)| it.dtype().block_len() == 1).take(4) {
         assert_eq!((tensor.dtype(), tensor.shape()), (listed[key].dtype(), listed[key].shape()));
         let whole = tensor.to_bytes().unwrap();
         let chunks = checkpoint.chunks(key, tensor.dtype(), whole.len() / 16 + 1).unwrap();

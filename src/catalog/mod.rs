@@ -73,6 +73,8 @@ pub(crate) struct Blob {
     pub codec: Codec,
     /// The CRC-32 of all `len` bytes, if a read is to verify it.
     pub crc: Option<u32>,
+    /// It is a pickled NumPy scalar or short vector, which is as often a setting as a weight.
+    pub is_short_array: bool,
 }
 
 /// How a blob's bytes are stored. All but plain ones must be read from front to back.
@@ -115,6 +117,16 @@ impl Catalog {
         &self.inputs[self.blobs[view.blob].input]
     }
 
+    /// Whether a tensor is a [short array](Blob::is_short_array), which a model need not use.
+    pub fn is_short_array(&self, recipe: &Recipe) -> bool {
+        matches!(recipe, Recipe::View(view) if self.blobs[view.blob].is_short_array)
+    }
+
+    /// Whether a tensor can be read as a plain value too: a number, or a list of them.
+    pub fn is_value(&self, recipe: &Recipe) -> bool {
+        recipe.shape().is_empty() || self.is_short_array(recipe)
+    }
+
     /// The metadata whose value is a key. It is not listed as a tie, but a model that has a leaf of
     /// its name settles that it is one. Each name comes with the entry that holds the tensor.
     pub fn possible_aliases(&self) -> Vec<(&String, usize)> {
@@ -128,7 +140,7 @@ impl Catalog {
 
     /// The most bytes that one read may expand to.
     pub fn read_limit(&self) -> u64 {
-        let stored = || self.inputs.iter().map(Input::len).fold(0, u64::saturating_add);
+        let stored = || self.inputs.iter().map(Input::stored_len).fold(0, u64::saturating_add);
         self.limit.unwrap_or_else(|| limits::EXPANSION.at(stored()))
     }
 
@@ -199,7 +211,7 @@ impl Skipped {
 impl Blob {
     /// Bytes that lie as they are in a catalog's first input.
     pub fn stored(start: u64, len: u64) -> Self {
-        Self { input: 0, start, len, codec: Codec::Plain, crc: None }
+        Self { input: 0, start, len, codec: Codec::Plain, crc: None, is_short_array: false }
     }
 
     /// Where it ends in its input.

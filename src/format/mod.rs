@@ -3,6 +3,7 @@
 //! A reader turns a file's headers into a [`Catalog`], and reads no tensor data. A writer turns
 //! [`Contents`] into the [`Layout`] of its files, and does no I/O.
 
+mod archive;
 mod budget;
 mod distributed;
 mod feed;
@@ -32,7 +33,7 @@ pub(crate) use self::layout::Layout;
 use self::sniff::Content;
 use crate::catalog::{Catalog, Contents, Stored};
 use crate::dtype::DType;
-use crate::error::{Quoted, Result, bail};
+use crate::error::{Error, Quoted, Result, bail};
 use crate::limits;
 use crate::store::{self, Index, Input};
 
@@ -42,7 +43,7 @@ use crate::store::{self, Index, Input};
 pub enum Format {
     /// Hugging Face's safetensors.
     Safetensors,
-    /// The zip archive that `torch.save` writes.
+    /// The zip archive that `torch.save` writes, or a TorchScript archive.
     Torch,
     /// What `torch.save` wrote before PyTorch 1.6.
     TorchLegacy,
@@ -58,6 +59,8 @@ pub enum Format {
     Flax,
     /// The initialisers of an ONNX model.
     Onnx,
+    /// What Python's `pickle.dump` writes.
+    Pickle,
 }
 
 impl Format {
@@ -143,31 +146,57 @@ pub(crate) fn open_input(input: Input, limit: Option<u64>) -> Result<(Format, Ca
 
 /// Lists a file, which may name others beside its `path`. Aliases and our records stay in its
 /// metadata, for they may span shards.
-fn read(input: Input, path: Option<&Path>, budget: &Budget) -> Result<(Format, Catalog)> {
+fn read(mut input: Input, mut path: Option<&Path>, budget: &Budget) -> Result<(Format, Catalog)> {
     budget.add_file(input.len());
-    let name = input.to_string();
-    let name = name.rsplit(std::path::is_separator).next().unwrap_or_default();
-    let parsed = match name.ends_with(".distcp") {
-        true => Err(distributed::refusal("this is")),
-        false => parse(&input, path, budget),
-    };
-    let whole = parsed.and_then(|it| distributed::check_whole(&it.1, name).map(|()| it));
-    let (format, mut catalog) = whole.map_err(|error| error.context(&input))?;
-    // A reader numbers the further inputs that it adds from 1.
-    catalog.inputs.insert(0, input);
-    Ok((format, catalog))
+    let (mut name, mut beside) = (input.to_string(), Vec::new());
+    for _ in 0..=archive::LAYERS {
+        let file_name = name.rsplit(std::path::is_separator).next().unwrap_or_default();
+        let blame = |error: Error| error.context(&input);
+        match parse(&input, file_name, path, budget).map_err(blame)? {
+            Parsed::Checkpoint(format, mut catalog) => {
+                catalog.skipped.append(&mut beside);
+                // A reader numbers the further inputs that it adds from 1.
+                catalog.inputs.insert(0, input);
+                return Ok((format, *catalog));
+            }
+            Parsed::Archive(members) => {
+                let member = archive::only_checkpoint(members, &mut beside).map_err(blame)?;
+                input = archive::open(input, &member, budget)?;
+                // The files beside an archive are not those beside its member.
+                (name, path) = (member.name, None);
+            }
+            Parsed::Gzip => input = archive::gunzip(&input, budget).map_err(blame)?,
+        }
+    }
+    bail!(Limit, "{input}: archives are nested more than {} levels deep", archive::LAYERS)
 }
 
-fn parse(input: &Input, path: Option<&Path>, budget: &Budget) -> Result<(Format, Catalog)> {
-    Ok(match sniff::content(input)? {
+/// A checkpoint, or what is wrapped around one.
+enum Parsed {
+    Checkpoint(Format, Box<Catalog>),
+    Archive(Vec<zip::Member>),
+    Gzip,
+}
+
+fn parse(input: &Input, name: &str, path: Option<&Path>, budget: &Budget) -> Result<Parsed> {
+    if name.ends_with(".distcp") {
+        return Err(distributed::refusal("this is"));
+    }
+    let (format, catalog) = match sniff::content(input)? {
         Content::Safetensors => (Format::Safetensors, safetensors::read(input)?),
         Content::Zip => {
             let members = zip::members(input)?;
             match torch::root(&members)? {
                 Some(root) => (Format::Torch, torch::read_zip(input, &members, root, budget)?),
-                None => (Format::Npz, numpy::read_npz(input, members, budget)?),
+                None if numpy::is_npz(input, &members, budget) => {
+                    (Format::Npz, numpy::read_npz(input, members, budget)?)
+                }
+                None => return Ok(Parsed::Archive(members)),
             }
         }
+        Content::Tar => return archive::tar::members(input, budget).map(Parsed::Archive),
+        Content::Gzip => return Ok(Parsed::Gzip),
+        Content::Pickle => (Format::Pickle, torch::read_pickle(input, budget)?),
         Content::TorchLegacy => (Format::TorchLegacy, torch::read_legacy(input, budget)?),
         Content::Npy => (Format::Npy, numpy::read_npy(input, budget)?),
         Content::Gguf => (Format::Gguf, gguf::read(input, path, budget)?),
@@ -178,7 +207,9 @@ fn parse(input: &Input, path: Option<&Path>, budget: &Budget) -> Result<(Format,
             Format,
             "this is JSON and holds no tensors; a shard index is opened by its own path"
         ),
-    })
+    };
+    distributed::check_whole(&catalog, name)?;
+    Ok(Parsed::Checkpoint(format, catalog.into()))
 }
 
 fn finish((format, mut catalog): (Format, Catalog), budget: &Budget) -> Result<(Format, Catalog)> {

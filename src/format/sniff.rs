@@ -16,6 +16,9 @@ pub(super) enum Content {
     Hdf5,
     Flax,
     Onnx,
+    Pickle,
+    Tar,
+    Gzip,
     Json,
 }
 
@@ -33,6 +36,20 @@ pub(super) fn is_torch_legacy(head: &[u8]) -> bool {
         || head.starts_with(TORCH_MAGIC_DIGITS)
 }
 
+/// The module of the classes in the index of a distributed checkpoint, which is a pickle.
+const DCP_MODULE: &[u8] = b"torch.distributed.checkpoint";
+
+/// Protocol 1 has no header, but starts with a container or a class, and puts that in its memo.
+fn is_pickle(head: &[u8]) -> bool {
+    let memo = match head {
+        [0x80, 2..=5, ..] => return true,
+        [b'}' | b']', rest @ ..] => Some(rest),
+        [b'c', rest @ ..] => rest.splitn(3, |&byte| byte == b'\n').nth(2),
+        _ => None,
+    };
+    matches!(memo, Some([b'q', 0 | 1, ..]))
+}
+
 /// Recognises a file that can be read, or says what else it is and what to do about it.
 pub(super) fn content(input: &Input) -> Result<Content> {
     let head = input.read_up_to(0, 512)?;
@@ -44,6 +61,9 @@ pub(super) fn content(input: &Input) -> Result<Content> {
         _ if is_torch_legacy(&head) => Content::TorchLegacy,
         _ if head.starts_with(NPY_MAGIC) => Content::Npy,
         [b'G', b'G', b'U', b'F', ..] => Content::Gguf,
+        _ if head.get(257..262) == Some(b"ustar") => Content::Tar,
+        [0x1f, 0x8b, 8, ..] => Content::Gzip,
+        _ if is_pickle(&head) && !contains(&head, DCP_MODULE) => Content::Pickle,
         _ if onnx::starts(&head) => Content::Onnx,
         _ if flax::starts(&head) => Content::Flax,
         _ if hdf5::is_hdf5(input, &head)? => Content::Hdf5,
@@ -78,21 +98,15 @@ fn foreign(head: &[u8], text: &[u8]) -> Option<&'static str> {
         _ if text.starts_with(b"```") => {
             "this is text in a Markdown code fence; if it is a shard index, remove the ``` lines"
         }
-        _ if head.get(257..262) == Some(b"ustar") => {
-            "this is a tar archive; unpack it or, if an early PyTorch wrote it, convert it with \
-             `torch.load` and `torch.save`"
-        }
-        [0x1f, 0x8b, 8, ..] => "this is a gzip file; decompress it first",
         [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..] if head.get(4..8) != Some(&[0; 4]) => {
             "this is UTF-16 text; if it is a shard index, save it as UTF-8"
         }
-        [0x80, 2..=5, ..] if contains(head, b"torch.distributed.checkpoint") => {
+        [0x80, 2..=5, ..] if contains(head, DCP_MODULE) => {
             "this is the index of a distributed checkpoint (DCP), which cannot be read; convert its \
              folder in Python with `dcp_to_torch_save`"
         }
-        [0x80, 2..=5, ..] if head.len() >= 32 => {
-            "this is a Python pickle that `torch.save` did not write; load it in Python and save \
-             its arrays with `torch.save` or `numpy.savez`"
+        _ if head.starts_with(b"(dp") || head.starts_with(b"(lp") => {
+            "this is a pickle of protocol 0, which cannot be read; save it again with `protocol=4`"
         }
         _ => return None,
     })
@@ -102,7 +116,7 @@ fn is_text(bytes: &[u8]) -> bool {
     without_bom(bytes).iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace())
 }
 
-fn contains(bytes: &[u8], part: &[u8]) -> bool {
+pub(super) fn contains(bytes: &[u8], part: &[u8]) -> bool {
     bytes.windows(part.len()).any(|window| window == part)
 }
 
@@ -124,8 +138,7 @@ mod tests {
 
     #[test]
     fn foreign_files_are_named() {
-        let tar = [&[b'a'; 257][..], b"ustar"].concat();
-        let cases: [(&[u8], &str); 12] = [
+        let cases: [(&[u8], &str); 10] = [
             (b"", "empty"),
             (b"```json\n{\"weight_map\": {}}\n```", "code fence"),
             (b"index = {\"weight_map\": {}}", "starts with \"index = {"),
@@ -133,10 +146,8 @@ mod tests {
             (b"\xef\xbb\xbf\n<!DOCTYPE html>", "HTML"),
             (b"<?xml version=\"1.0\"?><Error>", "XML"),
             (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-            (&tar, "tar archive"),
-            (b"\x1f\x8b\x08\0", "gzip"),
             (b"\xff\xfe{\0\"\0a\0", "UTF-16"),
-            (b"\x80\x02}q\0(X\x07\0\0\0weightsq\x01]q\x02(K\x01K\x02K\x03eu.", "pickle"),
+            (b"(dp0\nVweights\np1\n", "protocol 0"),
             (b"Entry not found, sorry", "starts with \"Entry not found,\""),
         ];
         for (head, expected) in cases {

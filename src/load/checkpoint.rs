@@ -162,12 +162,16 @@ impl Checkpoint {
     }
 
     /// The plain value at `key`, as a `T`. The key may lead into a container
-    /// (`"param_groups.0.lr"`), or name a tensor that has no axes. A key that others continue
-    /// gathers their values and such tensors into a map, or into a list if they are numbered from 0.
+    /// (`"param_groups.0.lr"`), or name a tensor that has no axes or is a pickled NumPy vector of up
+    /// to 4,096 elements. A key that others continue gathers their values and such tensors into a
+    /// map, or into a list if they are numbered from 0.
     pub fn value<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        let value = match self.entry(key).filter(|entry| entry.recipe.shape().is_empty()) {
+        let value = match self.entry(key).filter(|entry| self.catalog.is_value(&entry.recipe)) {
             Some(entry) => self.read_scalars(&[entry])?.pop(),
-            None => find_among(&self.catalog.values, key, &self.scalars_below(key)?),
+            None => match find_among(&self.catalog.values, key, &self.scalars_below(key)?) {
+                None => self.element_of_short_array(key)?,
+                found => found,
+            },
         };
         // The keys do not tell a list from a map that is numbered, so `T` decides.
         let read = |value: Plain| {
@@ -179,12 +183,22 @@ impl Checkpoint {
         value.map(read).transpose().map_err(|error| error.at(key).context(&self.catalog))
     }
 
-    /// Each tensor below `key` that has no axes, under the rest of its key.
+    /// Each tensor below `key` that is a value too, under the rest of its key.
     fn scalars_below(&self, key: &str) -> Result<Vec<(&str, Plain)>> {
         let scalars: Vec<_> =
-            self.entries_below(key).filter(|e| e.recipe.shape().is_empty()).collect();
+            self.entries_below(key).filter(|e| self.catalog.is_value(&e.recipe)).collect();
         let rests = scalars.iter().filter_map(|entry| path::below(&entry.key, key));
         Ok(rests.zip(self.read_scalars(&scalars)?).collect())
+    }
+
+    /// For a key such as `class_weights.1`.
+    fn element_of_short_array(&self, key: &str) -> Result<Option<Plain>> {
+        let (array, index) = path::parent_and_name(key);
+        let entry = self.entry(array).filter(|entry| self.catalog.is_short_array(&entry.recipe));
+        Ok(match (self.read_scalars(entry.as_slice())?.pop(), index.parse()) {
+            (Some(Plain::Seq(items)), Ok(index)) => items.into_iter().nth(index),
+            _ => None,
+        })
     }
 
     fn read_scalars(&self, entries: &[&Entry]) -> Result<Vec<Plain>> {
@@ -194,14 +208,14 @@ impl Checkpoint {
 
     /// A numbered key below `key` that is not gathered, so that a list might come out short.
     fn unread_item_below(&self, key: &str) -> Option<&str> {
-        let tensors = self.entries_below(key).filter(|entry| !entry.recipe.shape().is_empty());
+        let tensors = self.entries_below(key).filter(|entry| !self.catalog.is_value(&entry.recipe));
         let mut unread = tensors.map(|entry| &*entry.key).chain(self.skipped().map(|(key, _)| key));
         let is_numbered = |rest: &str| rest.split('.').any(|name| name.parse::<usize>().is_ok());
         unread.find(|unread| path::below(unread, key).is_some_and(is_numbered))
     }
 
     /// The key and the type of all that was passed over: Python objects, which it would take code
-    /// to read, and tensors of other kinds, such as complex or sparse ones.
+    /// to read, and tensors of other kinds, such as sparse ones.
     pub fn skipped(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
         self.catalog.skipped.iter().map(|skipped| (&*skipped.key, &*skipped.kind))
     }

@@ -187,7 +187,9 @@ impl<'a> Planner<'a> {
             self.fields.insert(key.to_string());
             if let Some(selected) = self.selection.tensors.get(key) {
                 self.used[selected.tensor] = true;
-                if let shape @ [_, ..] = self.selection.recipe(selected.tensor).shape() {
+                let recipe = self.selection.recipe(selected.tensor);
+                if !self.catalog.is_value(recipe) {
+                    let shape = recipe.shape();
                     let reason = format!("stored with shape {shape:?}, and the model has a value");
                     self.mismatch.unfit(key, reason);
                 }
@@ -234,8 +236,10 @@ impl<'a> Planner<'a> {
             self.used[selected.tensor] = true;
         }
         let tensors = selection.tensors.iter().filter(|(_, selected)| !self.used[selected.tensor]);
-        let tensors = tensors
-            .map(|(key, selected)| (key, Some(selection.recipe(selected.tensor).shape().into())));
+        let tensors = tensors.map(|(key, selected)| {
+            let recipe = selection.recipe(selected.tensor);
+            (key, (!self.catalog.is_short_array(recipe)).then(|| recipe.shape().into()))
+        });
         let values = selection.values.keys().filter(|key| !overlaps(&self.fields, key));
         for (key, shape) in tensors.chain(values.map(|key| (key, None))) {
             if (shape.is_none() && self.catalog.has_python_values) || load.allow_unused.matches(key)

@@ -13,7 +13,7 @@ use crate::catalog::read::read_scalars;
 use crate::error::Result;
 use crate::path::{KeyPath, below, joined};
 use crate::tree::{DeviceResident, Leaf, Value, Visitor};
-use crate::value::{Plain, find, flattened};
+use crate::value::{Plain, find, find_among, flattened, with_lists};
 
 pub(super) struct Values<'a> {
     load: &'a Load,
@@ -25,22 +25,27 @@ pub(super) struct Values<'a> {
     flattened: OnceCell<Vec<(String, Plain)>>,
     /// The settings, for fields that have become `persistent` since the save.
     settings: OnceCell<Vec<(String, Plain)>>,
+    /// The keys and the numbers of the tensors that are short NumPy arrays.
+    short_arrays: OnceCell<Vec<(&'a str, usize)>>,
 }
 
 impl<'a> Values<'a> {
     pub fn new(load: &'a Load, catalog: &'a Catalog, selection: &'a Selection<'a>) -> Self {
-        let (renamed, flattened, settings) = Default::default();
-        Self { load, catalog, selection, renamed, flattened, settings }
+        let (renamed, flattened, settings, short_arrays) = Default::default();
+        Self { load, catalog, selection, renamed, flattened, settings, short_arrays }
     }
 
-    /// The value at `key`: a plain one, the one element of a tensor with no axes, or a list of
-    /// such. The tensors are marked in `used`, by their numbers.
+    /// The value at `key`: a plain one, a tensor that [is one too](Catalog::is_value), or a list
+    /// of such. The tensors are marked in `used`, by their numbers.
     pub fn find(&self, key: &str, used: &mut [bool]) -> Result<Option<Plain>> {
         if let Some(scalar) = self.scalar(key) {
             return Ok(self.read(&[scalar], used)?.pop());
         }
         if let Some(list) = self.list(key, used)? {
             return Ok(Some(list));
+        }
+        if let Some(container) = self.around_short_arrays(key, used)? {
+            return Ok(Some(container));
         }
         let settings = || self.selection.settings.clone().into_iter().collect();
         Ok(self.plain(key).or_else(|| find(self.settings.get_or_init(settings), key)))
@@ -51,10 +56,6 @@ impl<'a> Values<'a> {
         if self.catalog.values.is_empty() || self.load.ignores(key) {
             return None;
         }
-        let renamed = self.renamed.get_or_init(|| {
-            let values = self.selection.values.iter();
-            sorted(values.map(|(key, &value)| (key.to_string(), value.clone())).collect())
-        });
         let taken_apart = || {
             let items = self.catalog.values.iter().flat_map(|(k, v)| flattened(k, v));
             let items = items.filter_map(|(key, value)| {
@@ -63,12 +64,36 @@ impl<'a> Values<'a> {
             });
             sorted(items.collect())
         };
-        find(renamed, key).or_else(|| find(self.flattened.get_or_init(taken_apart), key))
+        find(self.renamed(), key).or_else(|| find(self.flattened.get_or_init(taken_apart), key))
+    }
+
+    fn renamed(&self) -> &[(String, Plain)] {
+        self.renamed.get_or_init(|| {
+            let values = self.selection.values.iter();
+            sorted(values.map(|(key, &value)| (key.to_string(), value.clone())).collect())
+        })
+    }
+
+    /// A container that the reader took apart because it holds short arrays, put together again.
+    fn around_short_arrays(&self, key: &str, used: &mut [bool]) -> Result<Option<Plain>> {
+        let all = self.short_arrays.get_or_init(|| {
+            let tensors = self.selection.tensors.iter().map(|(key, it)| (&**key, it.tensor));
+            tensors
+                .filter(|&(_, n)| self.catalog.is_short_array(self.selection.recipe(n)))
+                .collect()
+        });
+        let (rests, arrays): (Vec<_>, Vec<_>) =
+            all.iter().filter_map(|&array| Some((below(array.0, key)?, array))).unzip();
+        if arrays.is_empty() {
+            return Ok(None);
+        }
+        let lists: Vec<_> = rests.into_iter().zip(self.read(&arrays, used)?).collect();
+        Ok(find_among(self.renamed(), key, &lists).map(with_lists))
     }
 
     fn scalar(&self, key: &str) -> Option<(&'a str, usize)> {
         let (key, &Selected { tensor, .. }) = self.selection.tensors.get_key_value(key)?;
-        self.selection.recipe(tensor).shape().is_empty().then_some((&**key, tensor))
+        self.catalog.is_value(self.selection.recipe(tensor)).then_some((&**key, tensor))
     }
 
     /// A list that the reader took apart because it holds tensors, such as a history of losses.

@@ -14,7 +14,11 @@ use crate::tensor::AnyTensor;
 /// It prints as its name.
 pub(crate) struct Input {
     name: Cow<'static, str>,
+    /// The part of `data` that it is.
+    start: u64,
     len: u64,
+    /// The bytes that it takes in its file, which are fewer if it was decoded.
+    stored_len: u64,
     data: Data,
 }
 
@@ -37,29 +41,43 @@ impl<B: AsRef<[u8]> + Send + Sync> ReadAt for InMemory<B> {
 }
 
 impl Input {
+    fn new(name: impl Into<Cow<'static, str>>, len: u64, data: Data) -> Self {
+        Self { name: name.into(), start: 0, len, stored_len: len, data }
+    }
+
     pub fn open(path: &Path) -> Result<Self> {
         super::of(path).open(path)
     }
 
     pub(super) fn from_file(path: &Path, file: LocalFile) -> Self {
-        Self { name: path.display().to_string().into(), len: file.len(), data: Data::File(file) }
+        Self::new(path.display().to_string(), file.len(), Data::File(file))
     }
 
     pub fn from_reader(name: &str, reader: impl ReadAt + 'static) -> Result<Self> {
         let failed = |error| Error::from(error).context(format_args!("cannot open {name}"));
         let len = reader.size().map_err(failed)?;
-        Ok(Self { name: name.to_owned().into(), len, data: Data::Reader(Box::new(reader)) })
+        Ok(Self::new(name.to_owned(), len, Data::Reader(Box::new(reader))))
     }
 
     pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
-        let (name, len) = ("the checkpoint in memory".into(), bytes.as_ref().len() as u64);
-        Self { name, len, data: Data::Reader(Box::new(InMemory(bytes))) }
+        let len = bytes.as_ref().len() as u64;
+        Self::new("the checkpoint in memory", len, Data::Reader(Box::new(InMemory(bytes))))
+    }
+
+    /// Bytes that were decoded from `stored_len` bytes of a file that no other input counts.
+    pub fn decoded(name: String, bytes: Vec<u8>, stored_len: u64) -> Self {
+        Self { name: name.into(), stored_len, ..Self::from_bytes(bytes) }
+    }
+
+    /// Only the `len` bytes from `start` on, which the caller has checked to be there.
+    pub fn into_part(self, name: String, start: u64, len: u64) -> Self {
+        Self { name: name.into(), start: self.start + start, len, ..self }
     }
 
     /// Reading a tensor that is not on the host calls into [`engine`].
     pub fn from_tensor(tensor: AnyTensor) -> Self {
         let len = tensor.buffer().map_or(0, |buffer| buffer.len() as u64);
-        Self { name: "the state dict".into(), len, data: Data::Tensor(tensor) }
+        Self::new("the state dict", len, Data::Tensor(tensor))
     }
 
     pub fn tensor(&self) -> Option<&AnyTensor> {
@@ -100,6 +118,11 @@ impl Input {
         self.len
     }
 
+    /// The length that limits grow with, so that compression cannot raise them.
+    pub fn stored_len(&self) -> u64 {
+        self.stored_len
+    }
+
     /// Checks that there are at least `end` bytes. The error leaves naming the file to the caller.
     pub fn require(&self, end: u64) -> Result<()> {
         if end > self.len {
@@ -118,8 +141,11 @@ impl Input {
     /// Fills `out` with the bytes from `offset` on.
     pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         let end = offset.saturating_add(out.len() as u64);
+        if end > self.len {
+            bail!(Format, "{self} is truncated: it ends before byte {end}");
+        }
+        let offset = self.start + offset;
         match &self.data {
-            _ if end > self.len => bail!(Format, "{self} is truncated: it ends before byte {end}"),
             Data::File(file) => file.read_at(&self.name, offset, out),
             Data::Reader(_) if out.is_empty() => Ok(()),
             Data::Reader(reader) => (reader.read_at(offset, out))

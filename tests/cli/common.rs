@@ -61,15 +61,12 @@ impl Desk {
         dict.save(self.path(name)).unwrap();
     }
 
-    /// A safetensors file of a byte, and of a complex tensor whose bytes are all `fill`.
-    pub fn with_complex(&self, name: &str, fill: u8) {
-        let header = json!({
-            "net.z": {"dtype": "C64", "shape": [1], "data_offsets": [0, 8]},
-            "net.w": {"dtype": "U8", "shape": [1], "data_offsets": [8, 9]},
-        });
-        let header = header.to_string().into_bytes();
-        let parts = [&(header.len() as u64).to_le_bytes()[..], &header, &[fill; 8], &[7]];
-        std::fs::write(self.path(name), parts.concat()).unwrap();
+    /// A pickle of the byte `net.w`, and of the sparse tensor `net.z`, which holds `fill`.
+    pub fn with_unreadable(&self, name: &str, fill: u8) {
+        let front = b"\x80\x03}(U\x05net.wcnumpy._core.numeric\n_frombuffer\n\
+            (C\x01\x07cnumpy\ndtype\nU\x02u1\x85RK\x03U\x01|\x86bK\x01\x85U\x01CtR\
+            U\x05net.zctorch._utils\n_rebuild_sparse_tensor\nK";
+        std::fs::write(self.path(name), [&front[..], &[fill], b"\x85Ru."].concat()).unwrap();
     }
 
     /// A safetensors file of one tensor of zeros, which takes no room on the disk.

@@ -115,7 +115,7 @@ fn force_does_not_replace_a_read_only_file() {
 #[test]
 fn ignore_leaves_out_what_cannot_be_read() {
     let desk = Desk::new();
-    desk.with_complex("m.safetensors", 1);
+    desk.with_unreadable("m.safetensors", 1);
     assert!(desk.trouble(&["convert", "m.safetensors", "out.pt"]).contains("`net.z`"));
     let out = desk.ok(&["convert", "m.safetensors", "out.pt", "--ignore", "net.z"]);
     assert_eq!(out, "wrote 1 tensor to out.pt\n");

@@ -121,11 +121,11 @@ fn plain_values_keep_their_nans_and_take_the_tolerance() {
 #[test]
 fn what_cannot_be_read_is_never_called_equal() {
     let desk = Desk::new();
-    desk.with_complex("a", 1);
-    desk.with_complex("b", 2);
+    desk.with_unreadable("a", 1);
+    desk.with_unreadable("b", 2);
     desk.save("real", &StateDict::from_iter([("net.w", vector(&[7_u8]))]));
 
-    assert!(desk.trouble(&["diff", "a", "b"]).contains("`net.z`, a C64 tensor"));
+    assert!(desk.trouble(&["diff", "a", "b"]).contains("`net.z`, a sparse tensor"));
     assert!(desk.trouble(&["diff", "a", "b", "--select", "net"]).contains("`z`"));
     assert!(desk.trouble(&["diff", "real", "a"]).contains("a: 1 key cannot be read"));
     let ran = desk.run(&["diff", "a", "b", "--ignore", "*.z"]);
@@ -135,7 +135,7 @@ fn what_cannot_be_read_is_never_called_equal() {
 #[test]
 fn data_inside_objects_is_trouble_until_it_is_left_out() {
     let (desk, file) = (Desk::new(), data("../reported/pt-whole-quantised.pt"));
-    assert!(desk.trouble(&["diff", &file, &file]).contains("quantized tensor"));
+    assert!(desk.trouble(&["diff", &file, &file]).contains("outside the state dict"));
     let options = ["diff", &file, &file, "--ignore", "*._packed_params"];
     assert_eq!(desk.ok(&options), "equal: 2 tensors\n");
 }

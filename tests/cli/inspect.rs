@@ -86,13 +86,13 @@ fn stats_hold_at_the_ends_of_the_floats() {
 
 #[test]
 fn unreadable_data_is_named_and_stops_only_what_needs_it() {
-    let (desk, file) = (Desk::new(), data("../reported/pt-object-holds-module.pt"));
-    let cause = "tensor inside types.SimpleNamespace";
-    assert!(desk.ok(&["inspect", &file]).contains(&format!("unreadable: ema.module, a {cause}")));
-    assert_eq!(desk.json(&["inspect", &file]).1["unreadable"], json!({ "ema.module": cause }));
+    let (desk, file) = (Desk::new(), data("../reported/pt-sparse.pt"));
+    let cause = "sparse tensor";
+    assert!(desk.ok(&["inspect", &file]).contains(&format!("unreadable: head, a {cause}")));
+    assert_eq!(desk.json(&["inspect", &file]).1["unreadable"], json!({ "head": cause }));
 
     assert!(desk.trouble(&["plan", &file, "--budget", "cpu=1GiB"]).contains(cause));
-    desk.ok(&["plan", &file, "--select", "model", "--budget", "cpu=1GiB"]);
+    desk.ok(&["plan", &file, "--ignore", "head", "--budget", "cpu=1GiB"]);
 }
 
 #[test]

@@ -90,11 +90,11 @@ fn nothing_in_a_file_reaches_the_terminal_raw() {
 #[test]
 fn an_unreadable_key_is_mentioned_once_unless_it_was_left_out() {
     let desk = Desk::new();
-    desk.with_complex("m", 0);
+    desk.with_unreadable("m", 0);
     for command in [&["inspect", "m"][..], &["derive", "m"], &["convert", "m", "out.pt"]] {
         for (options, mentions) in [(&[][..], 1), (&["--ignore", "*.z"], 0)] {
             let ran = desk.run(&[command, options].concat());
-            assert_eq!((ran.out + &ran.err).matches("C64").count(), mentions, "{command:?}");
+            assert_eq!((ran.out + &ran.err).matches("sparse").count(), mentions, "{command:?}");
         }
     }
 }

@@ -121,3 +121,40 @@ pub fn npy(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     [&b"\x93NUMPY\x01\0"[..], &(header.len() as u16).to_le_bytes(), header.as_bytes(), data]
         .concat()
 }
+
+/// A NumPy array of bytes, from the opcodes of its data.
+pub fn array(shape: &[i64], data: Vec<u8>) -> Vec<u8> {
+    let dtype = [call("numpy", "dtype", [string("u1")]), tuple([int(3), string("|")]), b"b".into()];
+    let shape = tuple(shape.iter().copied().map(int));
+    call("numpy._core.numeric", "_frombuffer", [data, dtype.concat(), shape, string("C")])
+}
+
+pub fn bytes(data: &[u8]) -> Vec<u8> {
+    [b"B", &(data.len() as u32).to_le_bytes()[..], data].concat()
+}
+
+/// The header of a tar archive's member, which says that `len` bytes follow.
+pub fn tar_header(name: &str, kind: tar::EntryType, len: u64) -> Vec<u8> {
+    let mut header = tar::Header::new_gnu();
+    header.set_path(name).unwrap();
+    header.set_entry_type(kind);
+    header.set_size(len);
+    header.set_cksum();
+    header.as_bytes().into()
+}
+
+pub fn tar(files: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut archive = Vec::new();
+    for (name, data) in files {
+        archive.extend(tar_header(name, tar::EntryType::Regular, data.len() as u64));
+        archive.extend(*data);
+        archive.resize(archive.len().next_multiple_of(512), 0);
+    }
+    [archive, vec![0; 1024]].concat()
+}
+
+pub fn gzip(data: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(data).unwrap();
+    encoder.finish().unwrap()
+}

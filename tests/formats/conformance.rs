@@ -20,7 +20,34 @@ pub struct Expected {
     pub objects: BTreeMap<String, String>,
     metadata: Option<BTreeMap<String, String>>,
     ties: Vec<[String; 2]>,
+    quantized: BTreeMap<String, Quantized>,
     error: Option<String>,
+    open: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Quantized {
+    /// A GGUF block type. The names of other schemes are no dtypes.
+    #[serde(rename = "type", deserialize_with = "known_dtype")]
+    dtype: Option<DType>,
+    shape: Vec<usize>,
+    sha256: Option<String>,
+    /// The keys that it is expanded from, if it has no stored form of its own.
+    stored: Option<Vec<String>>,
+    dequantized: Tensor,
+}
+
+impl Quantized {
+    /// What a state dict has under its key.
+    fn listed(&self) -> Option<Tensor> {
+        match (&self.stored, self.dtype) {
+            (Some(_), _) => None,
+            (None, None) => Some(self.dequantized.clone()),
+            (None, dtype) => {
+                Some(Tensor { dtype, shape: self.shape.clone(), sha256: self.sha256.clone()? })
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
@@ -49,13 +76,16 @@ pub fn cases() -> Vec<(PathBuf, Expected)> {
     cases
 }
 
+/// A case's path is the one to open: a file in its folder, if the expectation names one.
 pub fn cases_in(folder: &str) -> Vec<(PathBuf, Expected)> {
     let mut cases: Vec<_> = (fs::read_dir(data(folder)).unwrap())
         .filter_map(|entry| {
             let path = entry.unwrap().path();
             let name = path.file_name()?.to_str()?.strip_suffix(".expected.json")?;
-            let expected = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
-            Some((path.with_file_name(name), expected))
+            let expected: Expected = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+            let mut path = path.with_file_name(name);
+            path.extend(&expected.open);
+            Some((path, expected))
         })
         .collect();
     cases.sort_by(|a, b| a.0.cmp(&b.0));
@@ -79,6 +109,14 @@ fn every_file_gives_its_expected_result_from_bytes() {
     }
 }
 
+#[test]
+fn every_other_frameworks_file_gives_its_expected_result() {
+    for (path, expected) in cases_in("formats") {
+        println!("{}", path.display());
+        check(Checkpoint::open(&path), &expected, &path.display().to_string());
+    }
+}
+
 pub fn check(opened: Result<Checkpoint>, expected: &Expected, name: &str) {
     if let Some(part) = &expected.error {
         let message = opened.unwrap_err().to_string();
@@ -89,7 +127,9 @@ pub fn check(opened: Result<Checkpoint>, expected: &Expected, name: &str) {
     let checkpoint = opened.unwrap();
     let format = match &*expected.format {
         "safetensors" => Format::Safetensors,
-        "torch-zip" | "torchscript" => Format::Torch,
+        // The cases that are named for their wrapping all hold what `torch.save` wrote.
+        "torch-zip" | "torchscript" | "tar" | "zip" | "gzip" => Format::Torch,
+        "pickle" => Format::Pickle,
         "torch-legacy" => Format::TorchLegacy,
         "npy" => Format::Npy,
         "npz" => Format::Npz,
@@ -103,6 +143,13 @@ pub fn check(opened: Result<Checkpoint>, expected: &Expected, name: &str) {
     let readable =
         checkpoint.unreadable().map(|(key, _)| key).fold(Load::new(&checkpoint), Load::ignore);
     check_tensors(&StateDict::read(readable).unwrap(), expected);
+    for (key, Quantized { dequantized, .. }) in &expected.quantized {
+        assert_eq!(
+            &Tensor::of(&checkpoint.read_as(&**key, DType::F32).unwrap()),
+            dequantized,
+            "{key}"
+        );
+    }
     check_the_rest(&checkpoint, expected);
 }
 
@@ -111,7 +158,17 @@ fn check_tensors(state: &StateDict, expected: &Expected) {
     for [alias, kept] in &expected.ties {
         tensors.entry(alias.clone()).or_insert_with(|| expected.tensors[kept].clone());
     }
-    let found = state.iter().map(|(key, tensor)| (key.to_owned(), Tensor::of(tensor)));
+    let quantized = expected.quantized.iter();
+    tensors.extend(quantized.filter_map(|(key, it)| Some((key.clone(), it.listed()?))));
+    // Some expectations give a short NumPy vector only as a value, which it is as well.
+    let is_vector = |key: &str| {
+        expected.values.contains_key(key)
+            && expected.objects.get(key).is_some_and(|kind| kind == "numpy.ndarray")
+    };
+    let found = state
+        .iter()
+        .filter(|(key, _)| !is_vector(key))
+        .map(|(key, tensor)| (key.to_owned(), Tensor::of(tensor)));
     assert_eq!(found.collect::<BTreeMap<_, _>>(), tensors);
 
     let ties: BTreeSet<_> = state.ties().map(|(a, b)| BTreeSet::from([a, b])).collect();

@@ -39,7 +39,7 @@ fn each_damaged_zip_archive_names_its_fault() {
         (vec![Member { crc: 1, ..b() }], "CRC"),
         (vec![Member { crc: 1, ..stored("s.npy", &npy("<U1", "", b"a\0\0\0")) }], "CRC"),
         (vec![stored("a/b.npy", &array), stored("a.b.npy", &array)], "both named `a.b`"),
-        (vec![stored("model.safetensors", b"")], "unpack it"),
+        (vec![stored("model.safetensors", b"")], "`model.safetensors`: the file is empty"),
     ];
     for (members, part) in cases {
         assert_fails(read(zip(&members)), Format, part);
@@ -64,7 +64,7 @@ fn each_damaged_array_names_its_fault() {
         (npy("<f4", "2,", &[0; 7]), "truncated"),
         (npy("<U2", "", &[0; 7]), "truncated"),
         (npy("<f4", "-1,", &[]), "header is invalid"),
-        (npy("<c8", "", &[0; 8]), "dtype `<c8`"),
+        (npy("<M8", "", &[0; 8]), "dtype `<M8`"),
         (npy("<U1", "1,", &[0; 4]), "array of strings"),
         (b"\x93NUMPY\x04\0\0\0\0\0".into(), "version 4.0"),
         (b"\x93NUMPY\x01\x01\0\0\0\0".into(), "version 1.1"),

@@ -12,7 +12,7 @@ use crate::{assert_fails, read};
 
 /// Opening `file` fails, having allocated at most `mib` in all.
 #[track_caller]
-fn assert_refused(file: Vec<u8>, kind: ErrorKind, part: &str, mib: usize) {
+pub fn assert_refused(file: Vec<u8>, kind: ErrorKind, part: &str, mib: usize) {
     assert!(file.len() < 2 << 20, "the file itself is large");
     let (opened, bytes) = allocated(|| Checkpoint::from_bytes(file));
     assert_fails(opened, kind, part);
@@ -28,7 +28,7 @@ fn assert_unread(file: Vec<u8>, mib: usize) {
 }
 
 /// Doubles what is on the stack `times` over, at two bytes each.
-fn doubled(opcodes: &[u8], times: usize) -> Vec<u8> {
+pub fn doubled(opcodes: &[u8], times: usize) -> Vec<u8> {
     [opcodes, &b"2\x86".repeat(times)].concat()
 }
 
@@ -69,8 +69,11 @@ fn shared_tuples_cannot_unfold_without_bound() {
 fn searching_objects_for_data_cannot_take_time_without_bound() {
     capped(|| {
         let hidden = doubled(&tensor("0", 0, &[1], &[1]), 60);
-        let checkpoint = Checkpoint::from_bytes(torch(&call("m", "Box", [hidden]))).unwrap();
-        assert_eq!(checkpoint.unreadable().collect::<Vec<_>>(), [("", "tensor inside m.Box")]);
+        let checkpoint =
+            Checkpoint::from_bytes(torch(&dict([(call("m", "Key", []), hidden.clone())]))).unwrap();
+        let unreadable: Vec<_> = checkpoint.unreadable().collect();
+        assert_eq!(unreadable, [("<m.Key>", "tensor under a dict key of type m.Key")]);
+        assert_refused(torch(&call("m", "Box", [hidden])), Limit, "unfolds", 768);
 
         let long = [b"(", &tensor("0", 0, &[1], &[1])[..], &b"N".repeat(100_000), b"tq\0"].concat();
         let boxes = tuple(vec![call("m", "Box", [b"h\0".into()]); 50_000]);

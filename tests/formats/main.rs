@@ -1,5 +1,6 @@
 //! Reading every checkpoint format: real files, damaged ones and hostile ones.
 
+mod archives;
 mod build;
 mod capped;
 mod conformance;
@@ -15,6 +16,7 @@ mod hostile;
 mod mutation;
 mod onnx;
 mod paths;
+mod pickles;
 mod quantized;
 mod reported;
 mod scale;

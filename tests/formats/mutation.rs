@@ -5,7 +5,7 @@ use std::{env, fs, panic};
 use paramtree::ErrorKind;
 
 use crate::conformance::cases;
-use crate::read;
+use crate::{data, read};
 
 /// Marsaglia's xorshift.
 struct Random(u64);
@@ -41,7 +41,10 @@ impl Random {
 fn no_mutant_panics() {
     let rounds = env::var("PARAMTREE_MUTATIONS").map_or(150, |text| text.parse().unwrap());
     let (mut read_whole, mut refused) = (0, 0);
-    for (path, _) in cases() {
+    // Compression and checksums would hide most changes to the other cases' archives and objects.
+    let others =
+        ["reported/pt-in-tar.nemo", "reported/pt-in-zip.zip", "reported/pickle-of-module.pkl"];
+    for path in cases().into_iter().map(|(path, _)| path).chain(others.map(data)) {
         let Some(original) = fs::read(&path).ok().filter(|bytes| !bytes.is_empty()) else {
             continue;
         };

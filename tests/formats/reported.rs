@@ -7,51 +7,27 @@ use paramtree::{Checkpoint, ErrorKind, StateDict};
 use crate::conformance::{Expected, Tensor, cases_in, check};
 
 /// The cases that do not open, and what the error says.
-const REFUSED: [(&str, &str); 12] = [
+const REFUSED: [(&str, &str); 6] = [
     ("dcp-beside-scheduler", "`scheduler.bin`; name one of its subfolders: `pytorch_model_fsdp_0`"),
     ("dcp-folder", "distributed checkpoint"),
     ("hf-diffusers-pipeline", "diffusers pipeline; name one part: `unet`"),
-    ("pickle-of-arrays.pkl", "pickle that `torch.save` did not write"),
-    ("pickle-of-module.pkl", "pickle that `torch.save` did not write"),
-    ("pt-gzip.pt.gz", "gzip"),
-    ("pt-in-tar.nemo", "tar archive"),
-    ("pt-in-zip.zip", "unpack it"),
     ("pt-package.pt", "`torch.package`"),
-    ("pt-torchscript.pt", "TorchScript"),
     ("pt-two-in-one.zip", "several PyTorch checkpoints"),
     ("pt-unpacked", "unzipped"),
 ];
 
 /// The cases that open with unreadable data: all its keys, and a part of each one's cause.
-const UNREADABLE: [(&str, &[&str], &str); 20] = [
+const UNREADABLE: [(&str, &[&str], &str); 6] = [
     ("np-bfloat16.npz", &["stem"], "V2"),
-    ("np-pickled-members.npz", &["ema", "model"], "pickled"),
-    ("pt-complex.pt", &["head_freqs"], "Complex"),
-    ("pt-dataclass.pt", &["weights"], "tensor inside __main__.TrainState"),
     ("pt-enum-keys.pt", &["ema.<__main__.Stage>"], "dict key of type __main__.Stage"),
-    ("pt-named-tuples.pt", &["ema", "head"], "tensor inside"),
-    ("pt-negative-view.pt", &["head"], "negative"),
-    ("pt-numpy-beside-tensors.pt", &["ema_stats"], "numpy.ndarray"),
-    ("pt-numpy-weights.pt", &["model.head.weight", "model.stem.weight"], "numpy.ndarray"),
-    ("pt-object-holds-module.pt", &["ema.module"], "tensor inside types.SimpleNamespace"),
-    (
-        "pt-quantised-state.pt",
-        &["head._packed_params._packed_params.0", "stem._packed_params._packed_params.0"],
-        "quantized",
-    ),
     ("pt-sparse.pt", &["head"], "sparse"),
-    ("pt-tensordict.pt", &[""], "tensordict"),
-    ("pt-user-dict.pt", &["data"], "BatchEncoding"),
     ("pt-whole-extra-state.pt", &["stem.amax"], "outside the state dict of __main__.Scaled"),
-    ("pt-whole-fx.pt", &[""], "torch.fx"),
-    ("pt-whole-quantised-conv.pt", &["stem"], "quantized tensor"),
+    ("pt-whole-quantised-conv.pt", &["stem"], "inside torch.ao.nn.quantized"),
     (
         "pt-whole-quantised.pt",
         &["head._packed_params._packed_params", "stem._packed_params._packed_params"],
-        "quantized tensor",
+        "outside the state dict of torch.ao.nn.quantized",
     ),
-    ("st-complex-fnuz.safetensors", &["head", "stem"], "tensor"),
-    ("st-microscaling.safetensors", &["stem.blocks", "stem.scales"], "tensor"),
 ];
 
 /// It has a test of its own.

@@ -14,8 +14,7 @@ fn unreadable(file: Vec<u8>) -> Vec<String> {
 
 #[test]
 fn data_without_a_key_is_named_and_a_reference_to_keyed_data_is_not() {
-    let expected =
-        "back.shadow first.data noted.__dict__ ragged second.data settings.__dict__ storage";
+    let expected = "net.back net.mean stages.<__main__.Stage> storage";
     for name in ["unusual/pt-hidden.pt", "unusual/pt-hidden-legacy.pt"] {
         assert_eq!(unreadable(std::fs::read(data(name)).unwrap()).join(" "), expected);
     }
@@ -52,22 +51,22 @@ fn a_second_save_to_one_open_file_is_named() {
 #[test]
 fn an_object_array_without_arrays_holds_no_tensor_data() {
     let file = std::fs::read(data("unusual/np-zip64.npz")).unwrap();
-    assert_eq!(unreadable(file), ["complex", "records"]);
+    assert_eq!(unreadable(file), ["records"]);
 }
 
 #[test]
-fn an_object_hides_data_only_if_no_key_covers_its_own_bytes() {
+fn a_place_without_a_key_hides_data_only_if_no_key_covers_its_own_bytes() {
     let view = |offset, shape: &[i64], strides: &[i64]| tensor("0", offset, shape, strides);
     let beside = |keyed: Vec<Vec<u8>>, held| {
         let keyed = keyed.into_iter().zip(0..).map(|(view, n)| (string(&format!("w{n}")), view));
-        let content = dict(keyed.chain([(string("object"), call("m", "Holder", [held]))]));
+        let content = dict(keyed.chain([(call("m", "Key", []), held)]));
         unreadable(zip(&[stored("a/data.pkl", &pickle(&content)), stored("a/data/0", &[0; 16])]))
     };
     let (front, transposed) = (view(0, &[2, 4], &[4, 1]), view(0, &[4, 2], &[1, 4]));
-    assert_eq!(beside(vec![front.clone(), transposed], view(8, &[8], &[1])), ["object"]);
+    assert_eq!(beside(vec![front.clone(), transposed], view(8, &[8], &[1])), ["<m.Key>"]);
     assert!(beside(vec![front.clone()], front).is_empty());
 
     let (even, odd) = (view(0, &[8], &[2]), view(1, &[7], &[2]));
     assert!(beside(vec![even.clone()], even.clone()).is_empty());
-    assert_eq!(beside(vec![even], odd), ["object"]);
+    assert_eq!(beside(vec![even], odd), ["<m.Key>"]);
 }

@@ -75,13 +75,13 @@ impl File {
         file
     }
 
-    /// A safetensors file with the byte `a` and the complex tensor `m.z`.
-    pub fn with_complex_tensor() -> Self {
-        let header = r#"{"a":{"dtype":"U8","shape":[],"data_offsets":[0,1]},
-                         "m.z":{"dtype":"C64","shape":[],"data_offsets":[1,9]}}"#;
+    /// A pickle with the byte `a` and the sparse tensor `m.z`, under a name that can be saved to.
+    pub fn with_unreadable_tensor() -> Self {
+        let pickle = b"\x80\x03}(U\x01acnumpy._core.numeric\n_frombuffer\n\
+            (C\x01\0cnumpy\ndtype\nU\x02u1\x85RK\x03U\x01|\x86b)U\x01CtR\
+            U\x03m.zctorch._utils\n_rebuild_sparse_tensor\n)Ru.";
         let file = Self::new("safetensors");
-        let len = (header.len() as u64).to_le_bytes();
-        std::fs::write(&file, [&len, header.as_bytes(), &[0; 9]].concat()).unwrap();
+        std::fs::write(&file, pickle).unwrap();
         file
     }
 

@@ -52,8 +52,8 @@ fn a_file_is_renamed_filtered_joined_and_cast_over_itself() -> Result<()> {
 
 #[test]
 fn a_tensor_that_cannot_be_read_is_dropped_only_on_request() -> Result<()> {
-    let file = File::with_complex_tensor();
-    assert_says(&failure(ErrorKind::Format, convert(&file, &file)), &["`m.z`", "C64", "ignore"]);
+    let file = File::with_unreadable_tensor();
+    assert_says(&failure(ErrorKind::Format, convert(&file, &file)), &["`m.z`", "sparse", "ignore"]);
     assert_eq!(Checkpoint::open(&file)?.skipped().len(), 1);
     convert(Load::new(&file).strip_prefix("m.").ignore("z"), &file)?;
     assert_eq!(StateDict::scan(&file)?.keys().collect::<Vec<_>>(), ["a"]);

@@ -53,10 +53,10 @@ fn keys_are_sorted_with_their_indices_as_numbers() {
 
 #[test]
 fn a_key_that_is_stored_but_unreadable_is_not_called_missing() {
-    let file = File::with_complex_tensor();
-    let complex = message(vectors(["z"]), Load::new(&file).select("m"));
-    assert_says(&complex, &["`z`: its place holds a `C64 tensor`"]);
-    assert!(!complex.contains("missing"), "{complex}");
+    let file = File::with_unreadable_tensor();
+    let unknown = message(vectors(["z"]), Load::new(&file).select("m"));
+    assert_says(&unknown, &["`z`: its place holds a `sparse tensor`"]);
+    assert!(!unknown.contains("missing"), "{unknown}");
     let object =
         message(vectors(["w"]), Load::new(published("pt-foreign-values.pt")).select("args"));
     assert_says(&object, &["`w`: its place holds a `argparse.Namespace`"]);

@@ -12,7 +12,7 @@ fn byte() -> StateDict {
 
 #[test]
 fn it_is_an_error_of_a_load_a_read_and_a_conversion_onto_itself() -> Result<()> {
-    let file = File::with_complex_tensor();
+    let file = File::with_unreadable_tensor();
     let before = std::fs::read(&file)?;
     for message in [
         failure(ErrorKind::Mismatch, byte().load(&file)),
@@ -20,7 +20,7 @@ fn it_is_an_error_of_a_load_a_read_and_a_conversion_onto_itself() -> Result<()> 
         failure(ErrorKind::Format, StateDict::read(&file)),
         failure(ErrorKind::Format, paramtree::convert(&file, &file)),
     ] {
-        assert_says(&message, &["`m.z`", "C64", "cannot be read"]);
+        assert_says(&message, &["`m.z`", "sparse", "cannot be read"]);
     }
     assert_eq!(std::fs::read(&file)?, before);
     assert_eq!(StateDict::scan(&file)?.len(), 1);
@@ -29,7 +29,7 @@ fn it_is_an_error_of_a_load_a_read_and_a_conversion_onto_itself() -> Result<()> 
 
 #[test]
 fn options_can_leave_it_out() -> Result<()> {
-    let file = File::with_complex_tensor();
+    let file = File::with_unreadable_tensor();
     for load in [Load::new(&file).ignore("m.*"), Load::new(&file).only("a")] {
         byte().load(&load)?;
         assert_eq!(StateDict::read(&load)?.len(), 1);

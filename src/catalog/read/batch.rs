@@ -63,7 +63,7 @@ pub(crate) fn check_all(catalog: &Catalog, jobs: &[Job<'_>]) -> Result<()> {
     }
 }
 
-/// The one element of each tensor, all of which have no axes. Of a tie, it is read once.
+/// The one element of each tensor that has no axes, and the list of any other's. A tie is read once.
 pub(crate) fn read_scalars(catalog: &Catalog, tensors: &[(&str, &Recipe)]) -> Result<Vec<Plain>> {
     let (mut jobs, mut job_of_view) = (Vec::new(), HashMap::new());
     let mut places = Vec::with_capacity(tensors.len());
@@ -78,8 +78,15 @@ pub(crate) fn read_scalars(catalog: &Catalog, tensors: &[(&str, &Recipe)]) -> Re
         places.push(place);
     }
     let read = read_all(catalog, &jobs, &Observer::default())?;
-    let element = |job: usize| Plain::from_element(read[job].dtype(), &read[job].to_bytes()?);
-    places.into_iter().map(element).collect()
+    let value = |job: usize| {
+        let (dtype, bytes) = (read[job].dtype(), read[job].to_bytes()?);
+        let element = |bytes| Plain::from_element(dtype, bytes);
+        match read[job].shape() {
+            [] => element(&bytes),
+            _ => bytes.chunks(dtype.size()).map(element).collect::<Result<_>>().map(Plain::Seq),
+        }
+    };
+    places.into_iter().map(value).collect()
 }
 
 /// Reads each job into the target of its length and memory, as [`engine::refill`] does.

@@ -11,8 +11,9 @@ use crate::store::{self, Index, Input};
 
 const EXTENSIONS: [&str; 7] = ["safetensors", "bin", "pt", "pth", "ckpt", "npz", "npy"];
 
-/// What transformers' `Trainer` and accelerate save beside a model, less a number such as `_1`.
-const TRAINING_STATE: [&str; 11] = [
+/// What transformers' `Trainer`, accelerate and Stable-Baselines3 save beside a model, less a number
+/// such as `_1`.
+const TRAINING_STATE: [&str; 12] = [
     "optim",
     "optimizer",
     "lr_scheduler",
@@ -24,6 +25,7 @@ const TRAINING_STATE: [&str; 11] = [
     "random_states",
     "dl_state_dict",
     "custom_checkpoint",
+    "pytorch_variables",
 ];
 
 /// Whether a file's name says that it is a checkpoint in a format that can be read.
@@ -32,18 +34,24 @@ pub(in crate::format) fn is_checkpoint_name(name: &str) -> bool {
     EXTENSIONS.contains(&extension(&name)) || name.ends_with(".pth.tar")
 }
 
+/// Whether a file's name says that it is a model in a format that models are exported to.
+pub(in crate::format) fn is_export_name(name: &str) -> bool {
+    EXPORT_EXTENSIONS.contains(&extension(&name.to_ascii_lowercase()))
+}
+
 /// Whether a file has no extension, as `step-200` or `loss-0.25`, and starts like a checkpoint.
 fn is_bare_checkpoint(path: &Path) -> bool {
     extension(&name_of(path)).bytes().all(|byte| byte.is_ascii_digit())
-        && (Input::open(path).and_then(|input| sniff::content(&input)))
-            .is_ok_and(|content| content != Content::Json)
+        && (Input::open(path).and_then(|input| sniff::content(&input))).is_ok_and(|content| {
+            !matches!(content, Content::Json | Content::Pickle | Content::Tar | Content::Gzip)
+        })
 }
 
 fn extension(name: &str) -> &str {
     name.rsplit_once('.').map_or("", |(_, extension)| extension)
 }
 
-fn is_training_state(name: &str) -> bool {
+pub(in crate::format) fn is_training_state(name: &str) -> bool {
     let stem = name.split('.').next().unwrap_or_default();
     TRAINING_STATE.contains(&stem.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_'))
 }

@@ -8,13 +8,14 @@ mod tools;
 
 use std::path::{Path, PathBuf};
 
-pub(super) use self::listing::is_checkpoint_name;
+pub(super) use self::listing::{is_checkpoint_name, is_export_name, is_training_state};
 pub(crate) use self::tools::{denies_ties, shadowing};
 use crate::error::Result;
 use crate::store::{Index, is_folder, is_present};
 
 /// Formats that a model is exported to. A folder gives one only if it has no other checkpoint.
-const EXPORT_EXTENSIONS: [&str; 7] = ["gguf", "h5", "hdf5", "keras", "msgpack", "onnx", "ot"];
+const EXPORT_EXTENSIONS: [&str; 8] =
+    ["gguf", "h5", "hdf5", "keras", "msgpack", "nemo", "onnx", "ot"];
 
 /// The checkpoint or index to open for `path`. If there is none, opening the result says so.
 pub(super) fn resolve(path: &Path) -> Result<PathBuf> {

@@ -23,7 +23,7 @@ pub(super) enum Descr {
 
 /// Each number type that NumPy has, with its usual code after the byte order, and its one letter.
 /// C's `long` is left out: its size is that of the machine that wrote it.
-const NUMBERS: [(DType, &str, &str); 12] = [
+const NUMBERS: [(DType, &str, &str); 14] = [
     (DType::F64, "f8", "d"),
     (DType::F32, "f4", "f"),
     (DType::F16, "f2", "e"),
@@ -36,6 +36,8 @@ const NUMBERS: [(DType, &str, &str); 12] = [
     (DType::U16, "u2", "H"),
     (DType::U8, "u1", "B"),
     (DType::Bool, "b1", "?"),
+    (DType::C64, "c8", "F"),
+    (DType::C128, "c16", "D"),
 ];
 
 /// How NumPy spells `dtype` after the byte order, if it has that type.
@@ -70,9 +72,12 @@ impl Descr {
     pub fn decode(self, bytes: &[u8]) -> Option<Plain> {
         match self {
             _ if bytes.len() != self.size() => None,
-            Self::Number { dtype, big_endian: false } => Plain::from_element(dtype, bytes).ok(),
-            Self::Number { dtype, .. } => {
-                Plain::from_element(dtype, &Vec::from_iter(bytes.iter().rev().copied())).ok()
+            Self::Number { dtype, big_endian } => {
+                let mut element = bytes.to_vec();
+                if big_endian {
+                    dtype.swap_bytes(&mut element).ok()?;
+                }
+                Plain::from_element(dtype, &element).ok()
             }
             Self::Text { big_endian, .. } => {
                 let unit = if big_endian { u32::from_be_bytes } else { u32::from_le_bytes };

@@ -26,7 +26,7 @@ pub(super) struct Pickle<'a> {
     /// The bytes that this pickle and those before it in the file have taken, and their limit.
     unfolded: Cell<u64>,
     limit: u64,
-    budget: &'a Budget,
+    pub budget: &'a Budget,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,6 +45,13 @@ pub(super) enum Value<'a> {
     Tuple(usize, usize),
     /// An index into `objects`.
     Object(usize),
+}
+
+impl Value<'_> {
+    pub fn unsigned(self) -> Option<u64> {
+        let Value::Int(number) = self else { return None };
+        number.try_into().ok()
+    }
 }
 
 /// Anything that has an identity, or that later opcodes may add to.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use super::{Constructor, Items, Object, Pickle, Value};
+use crate::dtype::Shape;
 use crate::value::Plain;
 
 /// A module, and a class or function in it.
@@ -34,6 +35,10 @@ impl<'a> Pickle<'a> {
             Constructor::Global(name) => Some(name),
             _ => None,
         };
+        // A legacy PyTorch file stores a module's class together with its source.
+        if let Some(&[Value::Str("module"), class, ..]) = self.persistent_id(value) {
+            return named(class);
+        }
         let Constructor::Call(callable, arguments) = self.object(value)?.constructor else {
             return named(value);
         };
@@ -58,7 +63,7 @@ impl<'a> Pickle<'a> {
         self.tuple(id)
     }
 
-    /// Every object, whether the root reaches it or not.
+    /// Every object in the order of their [nodes](Self::node), whether the root reaches it or not.
     pub fn objects(&self) -> impl Iterator<Item = Value<'a>> {
         (0..self.objects.len()).map(Value::Object)
     }
@@ -77,6 +82,13 @@ impl<'a> Pickle<'a> {
             Some(Object { items: Items::Seq(items), .. }) => Some(items),
             _ => self.tuple(value),
         }
+    }
+
+    /// A shape, or a list of strides.
+    pub fn axes(&self, value: Value<'a>) -> Option<Shape> {
+        let items = self.sequence(value)?;
+        self.charge(size_of_val(items));
+        items.iter().map(|item| item.unsigned()?.try_into().ok()).collect()
     }
 
     /// The keys and values of a dict or of any subclass of it.
@@ -103,21 +115,18 @@ impl<'a> Pickle<'a> {
         items.iter().map(|&pair| self.sequence(pair)?.try_into().ok()).collect()
     }
 
-    /// The content of `bytes` or a `bytearray`. Protocol 2 spells them as Latin-1 text.
-    pub fn bytes(&self, value: Value<'a>) -> Option<Vec<u8>> {
+    /// The content of `bytes` or a `bytearray`. Protocols 1 and 2 spell them as Latin-1 text.
+    pub fn bytes(&self, value: Value<'a>) -> Option<Cow<'a, [u8]>> {
         let value = match self.call(value) {
-            Some((builtin!("bytes" | "bytearray"), [])) => return Some(Vec::new()),
+            Some((builtin!("bytes" | "bytearray"), [])) => return Some(Cow::default()),
             Some((builtin!("bytearray"), &[content])) => content,
             _ => value,
         };
         match (value, self.call(value)) {
-            (Value::Bytes(bytes), _) => {
-                self.charge(bytes.len());
-                Some(bytes.into())
-            }
+            (Value::Bytes(bytes), _) => Some(bytes.into()),
             (_, Some((Name("_codecs", "encode"), [Value::Str(text), Value::Str("latin1")]))) => {
                 self.charge(text.len());
-                text.chars().map(|c| u8::try_from(c).ok()).collect()
+                latin1(text)
             }
             _ => None,
         }
@@ -143,19 +152,31 @@ impl<'a> Pickle<'a> {
                 Plain::Str(text.into())
             }
             Value::Tuple(..) => return None,
-            Value::Bytes(_) | Value::Object(_) => Plain::Bytes(self.bytes(value)?),
+            Value::Bytes(_) | Value::Object(_) => Plain::Bytes(match self.bytes(value)? {
+                Cow::Borrowed(bytes) => {
+                    self.charge(bytes.len());
+                    bytes.into()
+                }
+                Cow::Owned(bytes) => bytes,
+            }),
         })
+    }
+
+    /// The class of an object that a call makes, or else the function that makes it.
+    pub fn class(&self, value: Value<'a>) -> Option<Name<'a>> {
+        let (maker, arguments) = self.call(value)?;
+        if maker.0.starts_with("numpy.") && maker.1 == "_frombuffer" {
+            return Some(Name("numpy", "ndarray"));
+        }
+        // `copyreg` and NumPy have makers that take the class first.
+        let class = arguments.first().filter(|_| maker.1.starts_with("_reconstruct"));
+        Some(class.and_then(|&class| self.global(class)).unwrap_or(maker))
     }
 
     /// The type of an object that is not understood, for people.
     pub fn type_name(&self, value: Value<'a>) -> String {
-        if let Some((maker, arguments)) = self.call(value) {
-            if maker.0.starts_with("numpy.") && maker.1 == "_frombuffer" {
-                return "numpy.ndarray".into();
-            }
-            // `copyreg` and NumPy have makers that take the class first.
-            let class = arguments.first().filter(|_| maker.1.starts_with("_reconstruct"));
-            return class.and_then(|&class| self.global(class)).unwrap_or(maker).to_string();
+        if let Some(class) = self.class(value) {
+            return class.to_string();
         }
         match (value, self.global(value)) {
             (_, Some(Name("torch", name))) if is_dtype(name) => "torch.dtype".into(),
@@ -165,6 +186,23 @@ impl<'a> Pickle<'a> {
             _ => "object".into(),
         }
     }
+}
+
+/// The bytes whose values are the characters of `text`.
+fn latin1(text: &str) -> Option<Cow<'_, [u8]>> {
+    if text.is_ascii() {
+        return Some(text.as_bytes().into());
+    }
+    // UTF-8 spells the upper half with 0xc2 or 0xc3 in front. An array's bytes are as good as
+    // random, so the loop has no branch to mispredict.
+    let (mut bytes, mut len, mut previous, mut highest) = (vec![0; text.len()], 0, 0, 0);
+    for &byte in text.as_bytes() {
+        bytes[len] = byte | u8::from(previous == 0xc3) << 6;
+        len += usize::from(byte < 0xc2);
+        (previous, highest) = (byte, highest.max(byte));
+    }
+    bytes.truncate(len);
+    (highest <= 0xc3).then_some(bytes.into())
 }
 
 fn is_dtype(name: &str) -> bool {
@@ -179,4 +217,11 @@ pub(super) fn sign_extended<const N: usize>(bytes: &[u8]) -> Option<[u8; N]> {
     let mut wide = [if negative { 0xff } else { 0 }; N];
     wide.get_mut(..bytes.len())?.copy_from_slice(bytes);
     Some(wide)
+}
+
+#[test]
+fn only_the_first_256_characters_are_bytes() {
+    let text: String = (0..=255).map(char::from).collect();
+    assert_eq!(latin1(&text).unwrap(), Vec::from_iter(0..=255));
+    assert_eq!(latin1("a\u{100}"), None);
 }

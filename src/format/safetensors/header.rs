@@ -15,10 +15,6 @@ use crate::error::{Error, Quoted, Result, bail};
 /// The one key that names no tensor.
 pub(super) const METADATA: &str = "__metadata__";
 
-/// The format's other dtypes. Their tensors are passed over, so that those beside them still load.
-const FOREIGN_DTYPES: [&str; 7] =
-    ["C64", "F4", "F6_E2M3", "F6_E3M2", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ"];
-
 /// What is under [`METADATA`].
 #[derive(Default)]
 pub(super) struct Metadata(BTreeMap<String, String>);
@@ -76,20 +72,16 @@ impl Header {
     #[inline]
     pub fn add(&mut self, key: String, info: Info<'_>) {
         let span = info.data_offsets;
-        let kind = if FOREIGN_DTYPES.contains(&&*info.dtype) {
-            format!("{} tensor", info.dtype)
-        } else {
-            match info.view() {
-                Ok(view) => {
-                    self.spans.push((span, Listed::Entry(self.catalog.entries.len() as u32)));
-                    return self.catalog.push(key, view);
-                }
-                Err(error) => self.bad_view.get_or_insert(error.at(&key)),
-            };
-            String::new()
+        match info.view() {
+            Ok(view) => {
+                self.spans.push((span, Listed::Entry(self.catalog.entries.len() as u32)));
+                return self.catalog.push(key, view);
+            }
+            Err(error) => self.bad_view.get_or_insert(error.at(&key)),
         };
+        // The file will be refused. The key is kept for an error about the offsets.
         self.spans.push((span, Listed::Skipped(self.catalog.skipped.len() as u32)));
-        self.catalog.skipped.push(Skipped { key, kind, is_tensor: true });
+        self.catalog.skipped.push(Skipped { key, kind: String::new(), is_tensor: true });
     }
 
     /// The length of the data section, which the tensors must cover once and completely.

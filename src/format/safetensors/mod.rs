@@ -53,7 +53,6 @@ fn parse(input: &Input, text: Range<u64>) -> Result<Header> {
 mod tests {
     use super::*;
     use crate::ErrorKind::{self, Format, Limit};
-    use crate::catalog::Skipped;
     use crate::format::open_input;
     use crate::value::Plain;
 
@@ -127,13 +126,8 @@ mod tests {
     }
 
     #[test]
-    fn a_foreign_dtype_is_passed_over() {
+    fn metadata_may_be_null() {
         let fields = ["'__metadata__':null", &tensor("z", "C64", "1", 0, 8), &bytes("a", 8, 9)];
-        let catalog = open(&fields, 9).unwrap();
-        assert_eq!(
-            catalog.skipped,
-            [Skipped { key: "z".into(), kind: "C64 tensor".into(), is_tensor: true }]
-        );
-        assert_eq!(catalog.entries[0].recipe.first_view().offset, 8);
+        assert_eq!(open(&fields, 9).unwrap().entries[1].recipe.first_view().offset, 8);
     }
 }

@@ -1,39 +1,60 @@
 //! Giving each tensor and value in a pickle the dotted key of its place.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::mem;
 
-use super::Storages;
 use super::hidden::{Hidden, Place};
 use super::key::spell;
 use super::module::{self, Module};
-use super::tensor::{self, Storage, Tensor};
+use super::storage::{Storage, Storages};
+use super::tensor::{self, Tensor};
+use super::{Origin, embedded, holders, object};
 use crate::catalog::read::Recipe;
 use crate::catalog::{Catalog, Entry, Skipped, View};
 use crate::error::{Result, bail};
 use crate::format::pickle::{Pickle, Value};
 use crate::format::{numpy, records};
 use crate::limits;
+use crate::store::Input;
 use crate::value::Plain;
 
-pub(super) fn catalog(pickle: &Pickle<'_>, storages: Storages<'_>) -> Result<Catalog> {
+/// How many keys one object is taken apart under. Objects that all refer to each other, as a trainer
+/// and its callbacks do, have more paths between them than could be listed.
+const OBJECT_KEYS: u8 = 16;
+
+/// Objects that lie deeper are passed over, which leaves levels for the containers in the last.
+const OBJECT_DEPTH: usize = limits::NESTING / 2;
+
+/// Lists a pickle of the file `input`. Its keys start with `root`, if there is one.
+pub(super) fn catalog<'a>(
+    input: &Input,
+    pickle: &Pickle<'a>,
+    origin: Origin<'a>,
+    mut storages: Storages<'_>,
+    root: Option<&str>,
+) -> Result<Catalog> {
+    let decoded = embedded::find(pickle, origin, &mut storages)?;
     let mut walk = Walk {
         pickle,
         storages: &storages,
         hidden: Hidden::new(pickle, &storages),
         catalog: Catalog::default(),
-        key: String::new(),
-        key_parts: 0,
+        key: root.unwrap_or_default().into(),
+        key_parts: root.iter().count(),
         open: Vec::new(),
-        holders: HashMap::new(),
+        first_of_view: HashMap::new(),
+        first_of_computed: HashMap::new(),
+        holders: None,
+        entered: HashMap::new(),
         plain_only: false,
     };
-    if let Some(value) = walk.visit(pickle.root)? {
-        walk.list_value(value)?;
-    }
+    walk.list(pickle.root)?;
     let Walk { hidden, mut catalog, .. } = walk;
-    hidden.report(&mut catalog.skipped)?;
+    hidden.report(&root.unwrap_or("data").to_lowercase(), &mut catalog.skipped)?;
     pickle.check_charges()?;
+    if storages.blobs.iter().any(|blob| blob.input == 1) {
+        catalog.inputs.push(Input::decoded(input.to_string(), decoded, 0));
+    }
     Ok(Catalog { blobs: storages.blobs, ..catalog })
 }
 
@@ -46,8 +67,13 @@ struct Walk<'p, 'a> {
     key_parts: usize,
     /// The containers around the current place.
     open: Vec<Value<'a>>,
-    /// The first entry with each view.
-    holders: HashMap<View, usize>,
+    /// The first entry with each view, and with each node that is a computed tensor.
+    first_of_view: HashMap<View, usize>,
+    first_of_computed: HashMap<Option<usize>, usize>,
+    /// See [`holders::find`]. A plain state dict never needs it.
+    holders: Option<Vec<bool>>,
+    /// How often the node of each object has been taken apart.
+    entered: HashMap<Option<usize>, u8>,
     /// Nothing is being listed: we only ask whether something is a plain value.
     plain_only: bool,
 }
@@ -56,6 +82,11 @@ struct Walk<'p, 'a> {
 type Child<'a> = (Plain, Value<'a>);
 
 impl<'a> Walk<'_, 'a> {
+    /// Lists `value` under the current key, whatever it is.
+    fn list(&mut self, value: Value<'a>) -> Result<()> {
+        self.visit(value)?.map_or(Ok(()), |plain| self.list_value(plain))
+    }
+
     /// Returns `value` if it is plain throughout. Otherwise lists its parts in the catalog.
     fn visit(&mut self, value: Value<'a>) -> Result<Option<Plain>> {
         let pickle = self.pickle;
@@ -67,12 +98,23 @@ impl<'a> Walk<'_, 'a> {
             return Ok(Some(plain));
         }
         match tensor::recognise(pickle, self.storages, value).map_err(|e| e.at(&self.key))? {
-            Some(Tensor::Dense(view, storage)) => self.list_tensor(value, view, storage)?,
+            Some(Tensor::Dense(..) | Tensor::Computed(_)) if self.plain_only => {}
+            Some(Tensor::Dense(view, storage)) => {
+                let here = self.catalog.entries.len();
+                let first = *self.first_of_view.entry(view.clone()).or_insert(here);
+                self.hidden.walked(storage);
+                self.list_tensor(value, Recipe::View(view.simplified()), first)?
+            }
+            Some(Tensor::Computed(recipe)) => {
+                let here = self.catalog.entries.len();
+                let first = *self.first_of_computed.entry(pickle.node(value)).or_insert(here);
+                self.list_tensor(value, recipe, first)?
+            }
             Some(Tensor::Unreadable(kind)) => self.list_data(value, kind, true)?,
             None if self.open.contains(&value) => {
                 self.list_skipped("circular reference".into(), false)?
             }
-            None if self.open.len() == limits::NESTING => {
+            None if self.open.len() >= limits::NESTING => {
                 bail!(Limit, "the pickle is nested more than {} levels deep", limits::NESTING)
             }
             None => {
@@ -88,7 +130,7 @@ impl<'a> Walk<'_, 'a> {
     fn visit_inside(&mut self, value: Value<'a>) -> Result<Option<Plain>> {
         let pickle = self.pickle;
         if let Some(items) = pickle.sequence(value) {
-            self.pass_extras(value);
+            self.visit_extras(value, items)?;
             let children = (0..).map(Plain::Int).zip(items.iter().copied());
             let Some(items) = self.visit_children(children, true)? else { return Ok(None) };
             // Boxed, so that no spare capacity stays.
@@ -96,7 +138,7 @@ impl<'a> Walk<'_, 'a> {
             return Ok(Some(Plain::Seq(items.into())));
         }
         if let Some(pairs) = pickle.pairs(value) {
-            self.pass_extras(value);
+            self.visit_extras(value, pairs.as_flattened())?;
             let children = self.with_keys(&pairs)?;
             // The outermost dict is always taken apart: its keys are the file's.
             let may_stay_whole = children.len() == pairs.len() && self.open.len() > 1;
@@ -109,15 +151,81 @@ impl<'a> Walk<'_, 'a> {
             return self.list_data(value, pickle.type_name(value), true).map(|()| None);
         }
         self.pass(Place::Inside(value), pickle.makers(value));
-        let attributes = pickle.pairs(pickle.state(value)).unwrap_or_else(|| {
+        let attributes = object::attributes(pickle, value);
+        if attributes.is_none() {
             self.pass(Place::Inside(value), [pickle.state(value)]);
-            Default::default()
-        });
-        match Module::recognise(pickle, value, &attributes) {
-            Some(module) => self.visit_module(value, &module, &attributes)?,
-            None => self.pass_over(value, &attributes)?,
+        }
+        let named = attributes.as_deref();
+        match Module::recognise(pickle, value, named.unwrap_or_default()) {
+            Some(module) => self.visit_module(value, &module, named.unwrap_or_default())?,
+            None => match named.filter(|_| module::is_scripted(pickle, value)) {
+                Some(attributes) => self.visit_scripted(attributes)?,
+                None if self.may_enter(value)? => self.visit_object(value, named)?,
+                None => self.pass_over(value, named.unwrap_or_default())?,
+            },
         }
         Ok(None)
+    }
+
+    fn holds_data(&mut self, value: Value<'a>) -> Result<bool> {
+        let Some(node) = self.pickle.node(value) else { return Ok(false) };
+        let holders = match &mut self.holders {
+            Some(holders) => holders,
+            none => none.insert(holders::find(self.pickle)?),
+        };
+        Ok(holders[node])
+    }
+
+    /// Whether to take an object apart under the current key. Each yes is counted.
+    fn may_enter(&mut self, value: Value<'a>) -> Result<bool> {
+        if self.open.len() > OBJECT_DEPTH
+            || object::is_quantized_layer(self.pickle, value)
+            || !self.holds_data(value)?
+        {
+            return Ok(false);
+        }
+        let times = self.entered.entry(self.pickle.node(value)).or_default();
+        *times = times.saturating_add(1);
+        Ok(*times <= OBJECT_KEYS)
+    }
+
+    /// Lists an object that holds tensor data: its attributes by name, and other parts by number.
+    fn visit_object(
+        &mut self,
+        value: Value<'a>,
+        attributes: Option<&[[Value<'a>; 2]]>,
+    ) -> Result<()> {
+        let pickle = self.pickle;
+        if let Some(inner) = object::wrapped(pickle, value) {
+            self.list(inner)?;
+            let items: Vec<_> = pickle.parts(inner).chain([inner]).collect();
+            pickle.spend(size_of_val(&*items))?;
+            return self.visit_extras(value, &items);
+        }
+        let [_, arguments] = pickle.makers(value);
+        if attributes.is_none() && self.holds_data(pickle.state(value))? {
+            return self.list(pickle.state(value));
+        }
+        if self.holds_data(arguments)? {
+            self.list(arguments)?;
+        }
+        let children = self.with_keys(attributes.unwrap_or_default())?;
+        self.visit_children(children, false).map(drop)
+    }
+
+    /// Lists the tensors of a TorchScript module, and those of its submodules.
+    fn visit_scripted(&mut self, attributes: &[[Value<'a>; 2]]) -> Result<()> {
+        for (mut name, attribute) in self.with_keys(attributes)? {
+            // tch writes `|` for the dots that TorchScript does not allow in a name.
+            if let Plain::Str(text) = &mut name {
+                *text = text.replace('|', ".");
+            }
+            // Unlike other tensors, a meta tensor holds no data.
+            if tensor::is_tensor(self.pickle, attribute) || self.holds_data(attribute)? {
+                self.under(&name, |walk| walk.list(attribute))?;
+            }
+        }
+        Ok(())
     }
 
     /// Lists a whole `nn.Module` as its `state_dict()` would.
@@ -131,9 +239,8 @@ impl<'a> Walk<'_, 'a> {
         let is_unnamed =
             |(name, _): &Child<'_>| matches!(name, Plain::Str(it) if it == module::UNNAMED);
         if let Some((_, wrapped)) = children.iter().position(is_unnamed).map(|n| children.remove(n))
-            && let Some(plain) = self.visit(wrapped)?
         {
-            self.list_value(plain)?;
+            self.list(wrapped)?;
         }
         self.visit_children(children, false)?;
         for (name, buffer) in self.with_keys(&module.unsaved)? {
@@ -174,9 +281,15 @@ impl<'a> Walk<'_, 'a> {
     /// The items of a dict whose keys can be spelled.
     fn with_keys(&mut self, pairs: &[[Value<'a>; 2]]) -> Result<Vec<Child<'a>>> {
         let mut children = Vec::with_capacity(pairs.len());
-        for &[key, value] in pairs {
+        for (index, &[key, value]) in pairs.iter().enumerate() {
             match self.as_plain(key)? {
                 Some(name) => children.push((name, value)),
+                // An optimizer keeps its state under each parameter, which has no name there.
+                None if tensor::is_tensor(self.pickle, key) && !self.plain_only => {
+                    let name = Plain::Str(format!("<{index}>"));
+                    self.under(&name, |walk| walk.pass(Place::UnderKey(key), [key]));
+                    children.push((name, value));
+                }
                 None => {
                     let name = Plain::Str(format!("<{}>", self.pickle.type_name(key)));
                     self.under(&name, |walk| {
@@ -189,7 +302,7 @@ impl<'a> Walk<'_, 'a> {
         Ok(children)
     }
 
-    /// Reports an unknown object. Its plain attributes stay readable: they are often a run's settings.
+    /// Reports an object that is not taken apart. Its plain attributes stay readable: they are often a run's settings.
     fn pass_over(&mut self, value: Value<'a>, attributes: &[[Value<'a>; 2]]) -> Result<()> {
         self.list_skipped(self.pickle.type_name(value), false)?;
         let mut plain = Vec::new();
@@ -216,16 +329,36 @@ impl<'a> Walk<'_, 'a> {
         }
     }
 
-    /// A subclass of a container or of a tensor can have arguments and attributes too.
-    fn pass_extras(&mut self, value: Value<'a>) {
-        let [callable, arguments] = self.pickle.makers(value);
-        let parts = [callable, arguments, self.pickle.state(value)];
-        if parts != [Value::None; 3] {
-            // Under a key of their own, so that the user can leave them out and keep the rest.
-            self.under(&Plain::Str("__dict__".into()), |walk| {
-                walk.pass(Place::Inside(value), parts)
-            });
+    /// A subclass of a container or of a tensor can have arguments and attributes, beside `items`.
+    fn visit_extras(&mut self, value: Value<'a>, items: &[Value<'a>]) -> Result<()> {
+        let pickle = self.pickle;
+        let [callable, arguments] = pickle.makers(value);
+        let parts = [callable, arguments, pickle.state(value)];
+        if self.plain_only || parts == [Value::None; 3] {
+            return Ok(());
         }
+        // Under a key of their own, so that the user can leave them out and keep the rest.
+        self.under(&Plain::Str("__dict__".into()), |walk| {
+            walk.pass(Place::Inside(value), parts);
+            let mut holders = Vec::new();
+            for &[name, attribute] in object::attributes(pickle, value).iter().flat_map(|it| &**it)
+            {
+                // Every state dict has `_metadata`, which is not worth a search of the whole pickle.
+                if name != Value::Str("_metadata") && walk.holds_data(attribute)? {
+                    holders.push([name, attribute]);
+                }
+            }
+            // Many subclasses of dict repeat their items as attributes.
+            if !holders.is_empty() {
+                let items: HashSet<_> = items.iter().map(|&item| pickle.node(item)).collect();
+                holders.retain(|&[_, attribute]| !items.contains(&pickle.node(attribute)));
+            }
+            if !holders.is_empty() && walk.may_enter(value)? {
+                let children = walk.with_keys(&holders)?;
+                walk.visit_children(children, false)?;
+            }
+            Ok(())
+        })
     }
 
     fn as_plain(&mut self, value: Value<'a>) -> Result<Option<Plain>> {
@@ -249,19 +382,23 @@ impl<'a> Walk<'_, 'a> {
         result
     }
 
-    fn list_tensor(&mut self, value: Value<'a>, view: View, storage: Value<'a>) -> Result<()> {
-        if let Some(key) = self.key_to_list(size_of::<Entry>() + size_of::<View>())? {
-            let here = self.catalog.entries.len();
-            let first = *self.holders.entry(view.clone()).or_insert(here);
-            self.hidden.walked(storage);
-            if first == here {
-                self.hidden.keyed(&view);
+    /// `first` is the entry that this tensor has already, or else the one that it gets now.
+    fn list_tensor(&mut self, value: Value<'a>, recipe: Recipe, first: usize) -> Result<()> {
+        // A short array may be read as a list of plain values, under each of its keys.
+        let is_short_array = self.storages.blobs[recipe.first_view().blob].is_short_array;
+        let list = if is_short_array { recipe.shape().iter().product() } else { 0 };
+        let views = recipe.views().count() + usize::from(matches!(recipe, Recipe::Computed(_)));
+        let bytes = size_of::<Entry>() + views * size_of::<View>() + list * size_of::<Plain>();
+        if let Some(key) = self.key_to_list(bytes)? {
+            if first == self.catalog.entries.len() {
+                recipe.views().for_each(|view| self.hidden.keyed(view));
             }
-            if tensor::is_wrapped(self.pickle, value) {
-                self.pass_extras(value);
-            }
-            let recipe = Recipe::View(view.simplified());
             self.catalog.entries.push(Entry { key, recipe, tensor: first });
+        }
+        if tensor::is_wrapped(self.pickle, value) && !self.open.contains(&value) {
+            self.open.push(value);
+            self.visit_extras(value, &[])?;
+            self.open.pop();
         }
         Ok(())
     }

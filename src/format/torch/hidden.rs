@@ -1,13 +1,13 @@
 //! Accounting for the tensor data that the walk of a pickle gave no key.
 //!
-//! The walk notes each place that it does not enter, such as an unknown object. This searches those
-//! places, and then names each storage that is still not accounted for.
+//! The walk notes each place that it does not enter, such as a module's plain attribute. This
+//! searches those places, and then names each storage that is still not accounted for.
 
 use std::collections::HashSet;
 use std::ops::Range;
 
-use super::Storages;
-use super::tensor::{self, Storage, Tensor};
+use super::storage::{Storage, Storages};
+use super::tensor::{self, Tensor};
 use crate::catalog::{Skipped, View};
 use crate::error::Result;
 use crate::format::numpy;
@@ -60,7 +60,7 @@ impl<'p, 'a> Hidden<'p, 'a> {
         }
     }
 
-    /// Notes a view that has a key. Each is to be noted once.
+    /// Notes a view that has a key.
     pub fn keyed(&mut self, view: &View) {
         if view.has_gaps() {
             self.keyed_sparse.insert(view.clone().simplified());
@@ -83,8 +83,8 @@ impl<'p, 'a> Hidden<'p, 'a> {
         }
     }
 
-    /// Adds all that holds data and has no key to `skipped`.
-    pub fn report(mut self, skipped: &mut Vec<Skipped>) -> Result<()> {
+    /// Adds all that holds data and has no key to `skipped`. A storage is named as a file in `folder`.
+    pub fn report(mut self, folder: &str, skipped: &mut Vec<Skipped>) -> Result<()> {
         let pickle = self.pickle;
         self.keyed_ranges.sort_unstable_by_key(|(blob, range)| (*blob, range.start));
         self.keyed_ranges.dedup_by(|(blob, next), (own, range)| {
@@ -122,7 +122,7 @@ impl<'p, 'a> Hidden<'p, 'a> {
         let mut lost: Vec<_> = self.storages.by_key.iter().filter(|(_, n)| is_lost(**n)).collect();
         lost.sort_unstable_by_key(|&(_, blob)| blob);
         skipped.extend(lost.into_iter().map(|(key, _)| Skipped {
-            key: format!("data/{key}"),
+            key: format!("{folder}/{key}"),
             kind: "storage that no key leads to".into(),
             is_tensor: true,
         }));
@@ -154,11 +154,12 @@ impl<'p, 'a> Hidden<'p, 'a> {
                 rarer = rarer.or_else(|| Some(pickle.type_name(value)));
             } else {
                 around = around.or_else(|| self.unreadable_kind(value).map(|_| value));
-                if let Ok(Some(Tensor::Dense(view, _))) =
-                    tensor::recognise(pickle, self.storages, value)
-                {
-                    is_keyed = self.covers(view.blob, view.bytes())
-                        || self.keyed_sparse.contains(&view.simplified());
+                match tensor::recognise(pickle, self.storages, value) {
+                    Ok(Some(Tensor::Dense(view, _))) => is_keyed = self.is_keyed(&view),
+                    Ok(Some(Tensor::Computed(recipe))) => {
+                        is_keyed = recipe.views().all(|view| self.is_keyed(view))
+                    }
+                    _ => {}
                 }
                 pending.extend(pickle.parts(value).map(|part| (part, around, is_keyed)));
             }
@@ -171,6 +172,11 @@ impl<'p, 'a> Hidden<'p, 'a> {
         let Some(&blob) = self.storages.by_key.get(storage.key) else { return true };
         self.is_named[blob] = true;
         !self.covers(blob, 0..self.storages.blobs[blob].len)
+    }
+
+    fn is_keyed(&self, view: &View) -> bool {
+        self.covers(view.blob, view.bytes())
+            || self.keyed_sparse.contains(&view.clone().simplified())
     }
 
     /// Whether keys lead to all of these bytes.

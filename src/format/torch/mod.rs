@@ -1,40 +1,40 @@
-//! `torch.save` files: a pickle that describes the tensors, and the storages that they view.
+//! Python's checkpoints: a pickle that describes the tensors, and the storages that they view.
+//!
+//! This file reads the zip archives of `torch.save` and TorchScript, `legacy` the earlier format,
+//! and `plain` a pickle by itself. Each finds the storages, and `flatten` does the rest.
 
+mod embedded;
 mod flatten;
+mod formulas;
 mod hidden;
+mod holders;
 mod key;
+mod legacy;
 mod module;
+mod object;
+mod plain;
+mod storage;
 mod tensor;
 pub(super) mod write;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use self::tensor::Storage;
-use super::pickle::{Pickle, Value};
+pub(super) use self::embedded::Origin;
+pub(super) use self::legacy::read_legacy;
+pub(super) use self::plain::{add_pickle, read_pickle};
+use self::storage::Storages;
+use super::Budget;
+use super::pickle::Pickle;
 use super::zip::{Member, Prefix};
-use super::{Budget, sniff};
-use crate::catalog::{Blob, Catalog, Skipped};
+use crate::catalog::{Blob, Catalog};
 use crate::error::{Quoted, Result, bail, err};
-use crate::limits;
 use crate::store::Input;
 
 /// The member of our own files that holds records as a JSON object. PyTorch passes over it.
 pub(super) const RECORDS_MEMBER: &str = "paramtree.json";
 
-/// Where a file's storages lie.
-#[derive(Default)]
-struct Storages<'a> {
-    blobs: Vec<Blob>,
-    by_key: HashMap<&'a str, usize>,
-    big_endian: bool,
-}
-
-impl<'a> Storages<'a> {
-    fn insert(&mut self, key: &'a str, blob: Blob) {
-        self.by_key.insert(key, self.blobs.len());
-        self.blobs.push(blob);
-    }
-}
+/// What TorchScript's code calls the tensors that are no module's, such as a frozen model's weights.
+const CONSTANTS: &str = "CONSTANTS";
 
 /// The folder that holds the pickle, if this archive is PyTorch's.
 pub(super) fn root(members: &[Member]) -> Result<Option<&str>> {
@@ -59,48 +59,81 @@ pub(super) fn root(members: &[Member]) -> Result<Option<&str>> {
     }
 }
 
-/// Reads the zip format, whose storages are the files in `data/` under `root`.
+/// Reads the zip format. Under `root`, the storages of `NAME.pkl` are the files in `NAME/`.
 pub(super) fn read_zip(
     input: &Input,
     members: &[Member],
     root: &str,
     budget: &Budget,
 ) -> Result<Catalog> {
-    let mut storages = Storages::default();
-    let (mut program, mut stored_len) = (Vec::new(), 0);
-    let (mut records, mut nested) = (BTreeMap::new(), Vec::new());
-    for member @ Member { name, blob } in members {
-        // PyTorch can be told to compute no checksums, and then writes 0 for each.
-        let blob = Blob { crc: blob.crc.filter(|&crc| crc != 0), ..*blob };
-        let content =
-            || Prefix::new(input, &blob, budget).into_all().map_err(|error| error.at(name));
-        match name.strip_prefix(root) {
-            Some("data.pkl") => (program, stored_len) = (content()?, blob.end() - blob.start),
-            Some("byteorder") => storages.big_endian = is_big_endian(&content()?)?,
-            Some(RECORDS_MEMBER) => {
-                let damaged = |error| err!(Format, "{} is damaged: {error}", Quoted(name));
+    let content = |member: &Member| {
+        Prefix::new(input, &checked(member), budget).into_all().map_err(|it| it.at(&member.name))
+    };
+    // Each pickle's member, and its storages.
+    let [mut data, mut constants] = [(); 2].map(|()| (None, Storages::default()));
+    let (mut records, mut nested, mut big_endian) = (BTreeMap::new(), Vec::new(), false);
+    for member in members {
+        let name = member.name.strip_prefix(root);
+        match (name, name.and_then(|name| name.split_once('/'))) {
+            (Some("data.pkl"), _) => data.0 = Some(member),
+            (Some("constants.pkl"), _) => constants.0 = Some(member),
+            (Some("byteorder"), _) => big_endian = is_big_endian(&content(member)?)?,
+            (Some(RECORDS_MEMBER), _) => {
+                let damaged = |error| err!(Format, "{} is damaged: {error}", Quoted(&member.name));
                 // As a map of strings, the shortest entries take about this many times their text.
-                budget.spend(blob.len.saturating_mul(16))?;
-                records = serde_json::from_slice(&content()?).map_err(damaged)?;
+                budget.spend(member.blob.len.saturating_mul(16))?;
+                records = serde_json::from_slice(&content(member)?).map_err(damaged)?;
             }
-            Some("constants.pkl") => bail!(
-                Format,
-                "this is a TorchScript archive, which holds a program; convert it in Python with \
-                 `torch.save(torch.jit.load(path).state_dict(), new_path)`"
-            ),
-            name => match name.and_then(|name| name.strip_prefix("data/")) {
-                // Some zip tools add hidden files, such as `.DS_Store`, to each folder.
-                Some(key) if !key.starts_with('.') => storages.insert(key, blob),
-                _ => nested.extend(member.as_nested_checkpoint()),
-            },
+            // TorchScript's example inputs and its code for phones are no part of a model's state.
+            (Some("traced_inputs.pkl" | "bytecode.pkl"), _) => {}
+            // Some zip tools add hidden files, such as `.DS_Store`, to each folder.
+            (_, Some(("data", key))) if !key.starts_with('.') => {
+                data.1.insert(key, checked(member))
+            }
+            (_, Some(("constants", key))) if !key.starts_with('.') => {
+                constants.1.insert(key, checked(member))
+            }
+            _ => nested.extend(member.as_nested_checkpoint()),
         }
     }
-    let pickle = Pickle::parse_inflated(&program, stored_len, budget)?
-        .ok_or_else(|| err!(Format, "the pickle is truncated"))?;
-    let mut catalog = flatten::catalog(&pickle, storages)?;
+    let list = |(member, storages): (Option<&Member>, Storages<'_>), key| {
+        let member = member
+            .ok_or_else(|| err!(Format, "the archive has storages and lacks their pickle"))?;
+        let (bytes, blob) = (content(member)?, &member.blob);
+        let pickle = Pickle::parse_inflated(&bytes, blob.end() - blob.start, budget)?
+            .ok_or_else(|| err!(Format, "the pickle is truncated"))?;
+        let storages = Storages { big_endian, ..storages };
+        flatten::catalog(input, &pickle, Origin::of(blob, &bytes), storages, key)
+    };
+    let mut catalog = list(data, None)?;
+    if !constants.1.blobs.is_empty() {
+        append(&mut catalog, list(constants, Some(CONSTANTS))?);
+    }
     catalog.metadata.append(&mut records);
     catalog.skipped.append(&mut nested);
     Ok(catalog)
+}
+
+/// PyTorch can be told to compute no checksums, and then writes 0 for each.
+fn checked(Member { blob, .. }: &Member) -> Blob {
+    Blob { crc: blob.crc.filter(|&crc| crc != 0), ..blob.clone() }
+}
+
+/// Adds the catalog of another pickle of the same file.
+fn append(whole: &mut Catalog, mut part: Catalog) {
+    let (inputs, blobs, entries) = (whole.inputs.len(), whole.blobs.len(), whole.entries.len());
+    // Input 0 is the file in both.
+    part.blobs.iter_mut().filter(|blob| blob.input > 0).for_each(|blob| blob.input += inputs);
+    for entry in &mut part.entries {
+        entry.tensor += entries;
+        entry.recipe.renumber_blobs(blobs);
+    }
+    whole.inputs.append(&mut part.inputs);
+    whole.blobs.append(&mut part.blobs);
+    whole.entries.append(&mut part.entries);
+    whole.values.append(&mut part.values);
+    whole.skipped.append(&mut part.skipped);
+    whole.metadata.extend(part.metadata);
 }
 
 fn is_big_endian(record: &[u8]) -> Result<bool> {
@@ -108,81 +141,4 @@ fn is_big_endian(record: &[u8]) -> Result<bool> {
         b"little" | b"big" => Ok(record == b"big"),
         _ => bail!(Format, "{} is not a byte order", Quoted(&String::from_utf8_lossy(record))),
     }
-}
-
-/// Reads the format from before PyTorch 1.6: five pickles, and then the storages.
-pub(super) fn read_legacy(input: &Input, budget: &Budget) -> Result<Catalog> {
-    // Only parsing tells where a pickle ends, so try ever longer fronts of the file.
-    let (mut len, limit) = (256 << 10, budget.raised(limits::PICKLE_BYTES));
-    loop {
-        if let Some(catalog) = read_legacy_front(input, &input.read_up_to(0, len)?, budget)? {
-            return Ok(catalog);
-        } else if len >= input.len() {
-            bail!(Format, "the file is truncated: it ends inside its pickle");
-        } else if len == limit {
-            bail!(
-                Limit,
-                "the pickle is longer than the limit of {len} bytes; {}",
-                limits::HOW_TO_RAISE
-            );
-        }
-        len = len.saturating_mul(8).min(limit);
-    }
-}
-
-fn read_legacy_front(input: &Input, front: &[u8], budget: &Budget) -> Result<Option<Catalog>> {
-    let (mut pickles, mut start) = (Vec::<Pickle<'_>>::new(), 0);
-    let [_magic, version, _system, content, keys] = loop {
-        let next = match &pickles[..] {
-            [a, b, c, d, e] => break [a, b, c, d, e],
-            [.., previous] => previous.parse_next(&front[start..])?,
-            [] => Pickle::parse(front, budget)?,
-        };
-        let Some(pickle) = next else { return Ok(None) };
-        start += pickle.len;
-        pickles.push(pickle);
-    };
-    if version.root != Value::Int(1001) {
-        bail!(Format, "this version of PyTorch's legacy format is unknown");
-    }
-    let storages = legacy_storages(input, start as u64, content, keys)?;
-    let end = storages.blobs.last().map_or(start as u64, Blob::end);
-    let mut catalog = flatten::catalog(content, storages)?;
-    if sniff::is_torch_legacy(&input.read_up_to(end, 32)?) {
-        catalog.skipped.push(Skipped::appended("PyTorch checkpoint"));
-    }
-    Ok(Some(catalog))
-}
-
-/// Each storage is a count of elements and then the elements, little endian on every machine.
-fn legacy_storages<'a>(
-    input: &Input,
-    mut start: u64,
-    content: &Pickle<'a>,
-    keys: &Pickle<'a>,
-) -> Result<Storages<'a>> {
-    let mut described = HashMap::new();
-    for storage in content.objects().filter_map(|object| Storage::parse(content, object)) {
-        content.check_charges()?;
-        described.entry(storage.key).or_insert(storage);
-    }
-
-    let mut storages = Storages::default();
-    let damaged = || err!(Format, "the list of storages is damaged");
-    for &key in keys.sequence(keys.root).ok_or_else(damaged)? {
-        let Value::Str(key) = key else { return Err(damaged()) };
-        let storage = described.remove(key).ok_or_else(damaged)?;
-        let len = storage.byte_len()?;
-        input.require(len.saturating_add(start + 8))?;
-
-        let mut count = [0; 8];
-        input.read_at(start, &mut count)?;
-        let (count, expected) = (u64::from_le_bytes(count), storage.count);
-        if count != expected {
-            bail!(Format, "storage {} has {count} elements, not {expected}", Quoted(key));
-        }
-        storages.insert(key, Blob::stored(start + 8, len));
-        start += 8 + len;
-    }
-    Ok(storages)
 }

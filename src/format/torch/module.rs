@@ -7,6 +7,13 @@ use crate::format::pickle::{Name, Pickle, Value};
 /// The wrapper for activation checkpointing leaves this name of its child out of the keys.
 pub(super) const UNNAMED: &str = "_checkpoint_wrapped_module";
 
+/// Whether `value` is an object of TorchScript, whose attributes are its parameters, its buffers and
+/// its submodules. Only the archive's code tells which is which.
+pub(super) fn is_scripted<'a>(pickle: &Pickle<'a>, value: Value<'a>) -> bool {
+    let class = pickle.call(value).map_or("", |(Name(module, _), _)| module);
+    class == "__torch__" || class.starts_with("__torch__.")
+}
+
 /// A module's parameters, buffers and submodules, each after its name.
 pub(super) struct Module<'a> {
     /// Those that `state_dict()` walks.

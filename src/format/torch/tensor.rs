@@ -1,117 +1,69 @@
 //! Recognising the calls with which PyTorch would rebuild a tensor.
 
-use super::Storages;
+use super::formulas;
+use super::storage::{Element, Located, Storages};
 use crate::catalog::View;
-use crate::dtype::{DType, Shape};
-use crate::error::{Quoted, Result, bail, err};
+use crate::catalog::read::Recipe;
+use crate::dtype::{DType, byte_len};
+use crate::error::{Error, Result, err};
 use crate::format::pickle::{Name, Pickle, Value};
-
-/// The storage classes, and the dtype of each that can be read.
-const STORAGE_CLASSES: [(&str, Result<DType, u64>); 18] = [
-    ("DoubleStorage", Ok(DType::F64)),
-    ("FloatStorage", Ok(DType::F32)),
-    ("HalfStorage", Ok(DType::F16)),
-    ("BFloat16Storage", Ok(DType::BF16)),
-    ("LongStorage", Ok(DType::I64)),
-    ("IntStorage", Ok(DType::I32)),
-    ("ShortStorage", Ok(DType::I16)),
-    ("CharStorage", Ok(DType::I8)),
-    ("ByteStorage", Ok(DType::U8)),
-    ("BoolStorage", Ok(DType::Bool)),
-    ("UntypedStorage", Ok(DType::U8)),
-    // For the others, the size of an element: a legacy file cannot be walked without it.
-    ("ComplexDoubleStorage", Err(16)),
-    ("ComplexFloatStorage", Err(8)),
-    ("QInt32Storage", Err(4)),
-    ("QInt8Storage", Err(1)),
-    ("QUInt8Storage", Err(1)),
-    ("QUInt4x2Storage", Err(1)),
-    ("QUInt2x4Storage", Err(1)),
-];
-
-/// The typed storage class of a dtype. Newer dtypes have none.
-pub(super) fn storage_class(dtype: DType) -> Option<&'static str> {
-    STORAGE_CLASSES.iter().find(|(_, element)| *element == Ok(dtype)).map(|&(name, _)| name)
-}
-
-/// A pickle's reference to a storage.
-pub(super) struct Storage<'a> {
-    pub key: &'a str,
-    /// Its elements.
-    pub count: u64,
-    class: &'a str,
-    /// The element at which this part starts, in files from when a storage could view another.
-    first: u64,
-}
-
-impl<'a> Storage<'a> {
-    pub fn parse(pickle: &Pickle<'a>, value: Value<'a>) -> Option<Self> {
-        let &[Value::Str("storage"), class, Value::Str(key), _device, count, ref part @ ..] =
-            pickle.persistent_id(value)?
-        else {
-            return None;
-        };
-        let first = match part {
-            [] | [Value::None] => 0,
-            &[part] => unsigned(*pickle.tuple(part)?.get(1)?)?,
-            _ => return None,
-        };
-        pickle.charge(key.len());
-        Some(Self { key, count: unsigned(count)?, class: pickle.global(class)?.1, first })
-    }
-
-    fn element(&self) -> Option<Result<DType, u64>> {
-        STORAGE_CLASSES.iter().find(|(name, _)| *name == self.class).map(|&(_, element)| element)
-    }
-
-    pub fn byte_len(&self) -> Result<u64> {
-        match self.element() {
-            Some(Ok(dtype)) => Ok(self.count.saturating_mul(dtype.size() as u64)),
-            Some(Err(size)) => Ok(self.count.saturating_mul(size)),
-            None => bail!(Format, "{} is not a known class of storage", Quoted(self.class)),
-        }
-    }
-}
 
 pub(super) enum Tensor<'a> {
     /// Its view, with the strides as the file has them, and its reference to the storage.
     Dense(View, Value<'a>),
+    /// Its values are not the stored ones: it is quantised, negated or conjugated.
+    Computed(Recipe),
     /// What kind of tensor it is.
     Unreadable(String),
 }
 
-/// The tensor that `value` stands for, if it is one.
+fn unreadable<'a>(kind: &str) -> Tensor<'a> {
+    Tensor::Unreadable(format!("{kind} tensor"))
+}
+
+fn damaged(what: &str) -> Error {
+    err!(Format, "the tensor's {what} is damaged")
+}
+
+/// The tensor or the NumPy array that `value` stands for, if it is one.
 pub(super) fn recognise<'a>(
     pickle: &Pickle<'a>,
     storages: &Storages<'_>,
     value: Value<'a>,
 ) -> Result<Option<Tensor<'a>>> {
     let Some((Name("torch._utils", function), arguments)) = unwrapped_call(pickle, value) else {
-        return Ok(None);
+        let array = pickle.node(value).and_then(|node| storages.arrays.get(&node)).cloned();
+        return Ok(
+            array.map(|it| it.map_or_else(Tensor::Unreadable, |it| Tensor::Dense(it, value)))
+        );
     };
-    let kind = match function {
+    Ok(Some(match function {
         "_rebuild_tensor" | "_rebuild_tensor_v2" | "_rebuild_tensor_v3" => {
-            return dense(pickle, storages, arguments, function.ends_with("v3")).map(Some);
+            dense(pickle, storages, arguments, function.ends_with("v3"))?
         }
-        "_rebuild_sparse_tensor" | "_rebuild_sparse_csr_tensor" => "sparse",
-        "_rebuild_qtensor" => "quantized",
-        "_rebuild_meta_tensor_no_storage" => "meta",
-        "_rebuild_device_tensor_from_numpy" => "XLA or other NumPy-backed",
-        "_rebuild_nested_tensor" => "nested",
+        "_rebuild_qtensor" => quantized(pickle, storages, arguments)?,
+        "_rebuild_sparse_tensor" | "_rebuild_sparse_csr_tensor" => unreadable("sparse"),
+        "_rebuild_meta_tensor_no_storage" => unreadable("meta"),
+        "_rebuild_device_tensor_from_numpy" => unreadable("XLA or other NumPy-backed"),
+        "_rebuild_nested_tensor" => unreadable("nested"),
         "_rebuild_wrapper_subclass" => {
             let class = arguments.first().and_then(|&class| pickle.global(class));
             return Ok(class.map(|class| Tensor::Unreadable(class.to_string())));
         }
         _ => return Ok(None),
-    };
-    Ok(Some(Tensor::Unreadable(format!("{kind} tensor"))))
+    }))
+}
+
+/// Whether `value` is a PyTorch tensor, readable or not.
+pub(super) fn is_tensor<'a>(pickle: &Pickle<'a>, value: Value<'a>) -> bool {
+    matches!(unwrapped_call(pickle, value), Some((Name("torch._utils", _), _)))
 }
 
 /// Whether the tensor `value` is a parameter or a subclass, which can have attributes.
 pub(super) fn is_wrapped<'a>(pickle: &Pickle<'a>, value: Value<'a>) -> bool {
-    pickle
-        .call(value)
-        .is_some_and(|(Name(_, function), _)| !function.starts_with("_rebuild_tensor"))
+    pickle.call(value).is_some_and(|(Name(module, function), _)| {
+        module.starts_with("torch") && !function.starts_with("_rebuild_tensor")
+    })
 }
 
 /// Looks through parameters and subclasses, which add nothing to the data.
@@ -146,6 +98,39 @@ fn unwrapped_call<'p, 'a>(
     Some(call)
 }
 
+/// The four arguments with which every call starts: the storage, and a tensor's place in it.
+struct Placed<'a> {
+    storage: Located<'a>,
+    /// In bytes, until [`view`](Self::view) gives it its dtype.
+    view: View,
+}
+
+impl<'a> Placed<'a> {
+    fn parse(
+        pickle: &Pickle<'a>,
+        storages: &Storages<'_>,
+        arguments: &[Value<'a>],
+    ) -> Result<Self> {
+        let &[reference, offset, shape, strides, ..] = arguments else {
+            return Err(damaged("description"));
+        };
+        let storage = storages.locate(pickle, reference)?.ok_or_else(|| damaged("storage"))?;
+        let shape = pickle.axes(shape).ok_or_else(|| damaged("shape"))?;
+        let strides = pickle.axes(strides).filter(|strides| strides.len() == shape.len());
+        let offset = offset.unsigned().ok_or_else(|| damaged("offset"))?;
+        let view = View {
+            strides: Some(strides.ok_or_else(|| damaged("list of strides"))?.into()),
+            big_endian: storages.big_endian,
+            ..View::dense(storage.blob, offset.saturating_add(storage.first), DType::U8, shape)
+        };
+        Ok(Self { storage, view })
+    }
+
+    fn view(self, dtype: DType) -> View {
+        View { dtype, offset: self.view.offset.saturating_mul(dtype.size() as u64), ..self.view }
+    }
+}
+
 /// `names_dtype` is for the third version of the call, whose storage is only bytes.
 fn dense<'a>(
     pickle: &Pickle<'a>,
@@ -153,51 +138,98 @@ fn dense<'a>(
     arguments: &[Value<'a>],
     names_dtype: bool,
 ) -> Result<Tensor<'a>> {
-    let damaged = |what| err!(Format, "the tensor's {what} is damaged");
-    let &[reference, offset, shape, strides, ref rest @ ..] = arguments else {
-        return Err(damaged("description"));
-    };
+    let placed = Placed::parse(pickle, storages, arguments)?;
     // After `requires_grad` and the hooks.
-    let mut rest = rest.iter().copied().skip(2);
-    let storage = Storage::parse(pickle, reference).ok_or_else(|| damaged("storage"))?;
-
-    let (dtype, name) = if names_dtype {
+    let mut rest = arguments.iter().copied().skip(6);
+    let view = if names_dtype {
         let name = rest.next().and_then(|dtype| pickle.global(dtype));
         let Name(_, name) = name.ok_or_else(|| damaged("dtype"))?;
-        (DType::ALL.iter().copied().find(|dtype| dtype.torch_name() == Some(name)), name)
+        match DType::ALL.iter().find(|dtype| dtype.torch_name() == Some(name)) {
+            Some(&dtype) => placed.view(dtype),
+            None if name == "float4_e2m1fn_x2" => match unpaired(placed.view(DType::F4)) {
+                Some(view) => view,
+                None => return Ok(unreadable("transposed float4_e2m1fn_x2")),
+            },
+            None => return Ok(unreadable(name)),
+        }
     } else {
-        (storage.element().and_then(Result::ok), storage.class)
+        match placed.storage.element {
+            Ok(Element::Number(dtype)) => placed.view(dtype),
+            Ok(_) => return Err(damaged("storage")),
+            Err(class) => return Ok(unreadable(class)),
+        }
     };
-    let Some(dtype) = dtype else { return Ok(Tensor::Unreadable(format!("{name} tensor"))) };
+
     // Only flags that are set are written, and each changes what the stored values mean.
-    if rest.next().and_then(|flags| pickle.pairs(flags)).is_some_and(|flags| !flags.is_empty()) {
-        return Ok(Tensor::Unreadable("tensor with a negative or conjugate bit".into()));
+    let flags = rest.next().and_then(|flags| pickle.pairs(flags)).unwrap_or_default();
+    if flags.is_empty() {
+        return Ok(Tensor::Dense(view, arguments[0]));
     }
-
-    let shape = axes(pickle, shape).ok_or_else(|| damaged("shape"))?;
-    let strides = axes(pickle, strides).filter(|strides| strides.len() == shape.len());
-    let offset = unsigned(offset).ok_or_else(|| damaged("offset"))?;
-    let Some(&blob) = storages.by_key.get(storage.key) else {
-        bail!(Format, "the file lacks the tensor's storage {}", Quoted(storage.key));
-    };
-    let view = View {
-        blob,
-        offset: offset.saturating_add(storage.first).saturating_mul(dtype.size() as u64),
-        dtype,
-        shape,
-        strides: Some(strides.ok_or_else(|| damaged("list of strides"))?.into()),
-        big_endian: storages.big_endian,
-    };
-    Ok(Tensor::Dense(view, reference))
+    let is_set = |name| flags.iter().any(|&[flag, _]| flag == Value::Str(name));
+    let (negative, conjugate) = (is_set("neg"), is_set("conj"));
+    if flags.len() != usize::from(negative) + usize::from(conjugate) {
+        return Ok(Tensor::Unreadable("tensor with an unknown flag".into()));
+    }
+    let dtype = view.dtype;
+    let recipe = formulas::with_signs(recipe_of(view)?, negative, conjugate)?;
+    Ok(recipe.map_or_else(|| unreadable(&format!("negated {dtype}")), Tensor::Computed))
 }
 
-fn axes<'a>(pickle: &Pickle<'a>, value: Value<'a>) -> Option<Shape> {
-    let items = pickle.sequence(value)?;
-    pickle.charge(size_of_val(items));
-    items.iter().map(|&item| unsigned(item)?.try_into().ok()).collect()
+/// PyTorch counts the bytes of an FP4 tensor, and we count its elements, as safetensors does. Gives
+/// `None` if the two in a byte are not neighbours along the last axis.
+fn unpaired(mut view: View) -> Option<View> {
+    match (view.shape.last_mut(), view.strides.as_ref().and_then(|strides| strides.last())) {
+        (Some(2..), Some(0 | 2..)) => return None,
+        (Some(len), _) => *len = len.saturating_mul(2),
+        (None, _) => (view.shape, view.strides) = ([2][..].into(), None),
+    }
+    Some(view)
 }
 
-fn unsigned(value: Value<'_>) -> Option<u64> {
-    let Value::Int(number) = value else { return None };
-    number.try_into().ok()
+/// A tensor such as `qint8`, which reads as its real values.
+fn quantized<'a>(
+    pickle: &Pickle<'a>,
+    storages: &Storages<'_>,
+    arguments: &[Value<'a>],
+) -> Result<Tensor<'a>> {
+    let placed = Placed::parse(pickle, storages, arguments)?;
+    let integers = match placed.storage.element {
+        Ok(Element::Quantized(dtype)) => recipe_of(placed.view(dtype))?,
+        Ok(Element::Packed) => return Ok(unreadable("4-bit or 2-bit quantized")),
+        Ok(Element::Number(_)) => return Err(damaged("storage")),
+        Err(class) => return Ok(unreadable(class)),
+    };
+    // Not through `recognise`, for a quantised tensor could be given as its own scales.
+    let vector = |value| match pickle.call(value) {
+        Some((Name("torch._utils", "_rebuild_tensor_v2"), arguments)) => {
+            match dense(pickle, storages, arguments, false)? {
+                Tensor::Dense(view, _) => recipe_of(view),
+                _ => Err(damaged("quantization")),
+            }
+        }
+        _ => Err(damaged("quantization")),
+    };
+    let parameters = arguments.get(4).and_then(|&it| pickle.tuple(it)?.split_first());
+    let (&scheme, parameters) = parameters.ok_or_else(|| damaged("quantization"))?;
+    let Name(_, scheme) = pickle.global(scheme).ok_or_else(|| damaged("quantization"))?;
+    let recipe = match (scheme, parameters) {
+        ("per_tensor_affine", &[Value::Float(scale), Value::Int(zero_point)]) => {
+            formulas::per_tensor(integers, scale, zero_point)?
+        }
+        // Early releases wrote lists in place of these tensors.
+        (
+            "per_channel_affine" | "per_channel_affine_float_qparams",
+            &[scales, zero_points, Value::Int(axis @ 0..)],
+        ) if pickle.sequence(scales).is_none() => {
+            formulas::per_channel(integers, [vector(scales)?, vector(zero_points)?], axis as usize)?
+                .ok_or_else(|| damaged("quantization"))?
+        }
+        _ => return Ok(unreadable(&format!("{scheme} quantized"))),
+    };
+    Ok(Tensor::Computed(recipe))
+}
+
+fn recipe_of(view: View) -> Result<Recipe> {
+    byte_len(view.dtype, &view.shape)?;
+    Ok(Recipe::View(view.simplified()))
 }

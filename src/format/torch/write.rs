@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::RECORDS_MEMBER;
-use super::tensor::storage_class;
+use super::storage::storage_class;
 use crate::catalog::{Contents, Stored};
 use crate::error::Result;
 use crate::format::layout::{

@@ -9,7 +9,7 @@ use flate2::bufread::DeflateDecoder;
 use rawzip::{CompressionMethod, RangeReader, ReaderAt, ZipArchive, ZipLocator};
 
 use super::Budget;
-use super::folder::is_checkpoint_name;
+use super::folder::{is_checkpoint_name, is_export_name};
 use crate::catalog::{Blob, Codec, Skipped};
 use crate::dtype::bits_of;
 use crate::error::{Error, Quoted, Result, bail, err};
@@ -38,10 +38,23 @@ impl Member {
         self.name.starts_with("__MACOSX/")
     }
 
+    /// Its name without the folders.
+    pub fn file_name(&self) -> &str {
+        self.name.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Whether its name is that of a file that holds tensors.
+    pub fn may_be_checkpoint(&self) -> bool {
+        let name = self.file_name();
+        // In a tar archive, macOS's metadata is known only by this start of its name.
+        (is_checkpoint_name(name) || is_export_name(name) || name.ends_with(".pkl"))
+            && !name.starts_with("._")
+            && !self.is_macos_metadata()
+    }
+
     /// The record of a file that is no part of its archive's format, if it may hold tensors.
     pub fn as_nested_checkpoint(&self) -> Option<Skipped> {
-        let is_checkpoint = is_checkpoint_name(&self.name) || self.name.ends_with(".pkl");
-        (is_checkpoint && !self.is_macos_metadata()).then(|| Skipped {
+        self.may_be_checkpoint().then(|| Skipped {
             key: self.name.clone(),
             kind: "checkpoint file inside the archive".into(),
             is_tensor: true,
@@ -189,11 +202,15 @@ impl<'a> Prefix<'a> {
         Self { source, blob, budget, bytes: Vec::new() }
     }
 
+    /// The most bytes that may be read.
+    pub fn limit(&self) -> u64 {
+        let is_stored = self.blob.is_plain();
+        self.budget.raised(if is_stored { limits::PICKLE_BYTES } else { limits::HEADER_BYTES })
+    }
+
     /// The first `len` bytes.
     pub fn first(&mut self, len: u64) -> Result<&[u8]> {
-        let is_stored = self.blob.is_plain();
-        let limit =
-            self.budget.raised(if is_stored { limits::PICKLE_BYTES } else { limits::HEADER_BYTES });
+        let limit = self.limit();
         if len > self.blob.len {
             bail!(Format, "it is truncated: it has {} bytes and needs {len}", self.blob.len);
         } else if len > limit {
