@@ -430,7 +430,9 @@ def plain_pickles() -> None:
     content |= {"jax": jnp.asarray(numbers, jnp.bfloat16), "torch": weight[1:].t()}
     tensors = {key: torch.from_numpy(array) for key, array in arrays.items()}
     tensors |= {"big": tensors["plain"], "jax": tensors["plain"].bfloat16()}
-    tensors["torch"] = content["torch"]
+    content["qint8"] = torch.quantize_per_tensor(weight, 0.1, 0, torch.qint8)
+    content["parameter"] = tensors["parameter"] = torch.nn.Parameter(torch._neg_view(weight[1:]))
+    tensors |= {"torch": content["torch"], "qint8": content["qint8"].dequantize()}
     for protocol in [1, 2, 4, 5]:
         name = f"pickle-protocol{protocol}.pkl"
         (FOLDER / name).write_bytes(pickle.dumps(content, protocol))

@@ -142,11 +142,12 @@ impl<'p, 'a> Hidden<'p, 'a> {
                 continue;
             };
             let storage = Storage::parse(pickle, value);
+            let is_embedded = self.storages.embedded.contains_key(&node);
             // Another tensor may view other bytes of the same storage.
-            self.accounted[node] = storage.is_none();
+            self.accounted[node] = storage.is_none() && !is_embedded;
             searched.push(node);
-            if let Some(storage) = storage {
-                if self.name_storage(&storage) && !is_keyed {
+            if storage.is_some() || is_embedded {
+                if storage.is_none_or(|storage| self.name_storage(&storage)) && !is_keyed {
                     has_tensor = true;
                     rarer = rarer.or_else(|| self.unreadable_kind(around?));
                 }

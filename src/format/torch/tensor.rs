@@ -62,7 +62,8 @@ pub(super) fn is_tensor<'a>(pickle: &Pickle<'a>, value: Value<'a>) -> bool {
 /// Whether the tensor `value` is a parameter or a subclass, which can have attributes.
 pub(super) fn is_wrapped<'a>(pickle: &Pickle<'a>, value: Value<'a>) -> bool {
     pickle.call(value).is_some_and(|(Name(module, function), _)| {
-        module.starts_with("torch") && !function.starts_with("_rebuild_tensor")
+        let is_bare = function.starts_with("_rebuild_tensor") || function == "_rebuild_qtensor";
+        module.starts_with("torch") && !is_bare
     })
 }
 
