@@ -90,10 +90,10 @@ fn a_folder_without_one_clear_choice_says_so() {
 }
 
 #[test]
-fn a_folder_with_only_a_foreign_format_says_which() {
+fn a_folder_with_an_export_gives_it_only_if_there_is_nothing_else() {
     let folder = tempdir().unwrap();
     fs::write(folder.path().join("model-q8.gguf"), b"GGUF\x03\0\0\0").unwrap();
-    assert_fails(StateDict::scan(&folder), Format, "this is a GGUF file");
+    assert_fails(StateDict::scan(&folder), Format, "model-q8.gguf: the file is truncated");
     shard(folder.path().join("weights.pt"), &["a"], 1, json!({}));
     assert_eq!(content(&folder), "a=1");
 }

@@ -124,4 +124,10 @@ mod tests {
         assert_eq!(catalog.metadata.keys().collect::<Vec<_>>(), ["1", "format", "note"]);
         assert_eq!(catalog.values, [("step".into(), Plain::Int(1))]);
     }
+
+    #[test]
+    fn metadata_may_be_null() {
+        let fields = ["'__metadata__':null", &tensor("z", "C64", "1", 0, 8), &bytes("a", 8, 9)];
+        assert_eq!(open(&fields, 9).unwrap().entries[1].recipe.first_view().offset, 8);
+    }
 }
