@@ -45,7 +45,9 @@ def main() -> None:
     folder, options = name, {}
     for file in map(Path, sys.argv[2:]):
         folder, options = str(file.parent), {"gguf_file": file.name}
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, **options)
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, **options
+    )
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     versions = f"transformers {transformers.__version__}, torch {torch.__version__}"
     reference = {

@@ -182,6 +182,11 @@ impl DType {
         matches!(self.row().0, Class::Quantized)
     }
 
+    /// Whether it is a float of at most eight bits, as the codes of a scaled weight are.
+    pub(crate) const fn is_narrow(self) -> bool {
+        self.is_real() && self.size() <= self.block_len()
+    }
+
     /// Whether some [`Element`](crate::Element) has it.
     pub(crate) const fn has_rust_type(self) -> bool {
         !matches!(self.row().0, Class::Complex | Class::Quantized)

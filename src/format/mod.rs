@@ -133,7 +133,9 @@ fn open_resolved(path: &Path, limit: Option<u64>) -> Result<(Format, Catalog)> {
     };
     let (format, mut catalog) =
         finish(catalog?, &budget).map_err(|error| error.context(path.display()))?;
-    quantized::describe(&mut catalog, path)?;
+    if matches!(format, Format::Safetensors | Format::Torch | Format::TorchLegacy) {
+        quantized::describe(&mut catalog, path)?;
+    }
     Ok((format, catalog))
 }
 

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::Source;
 use super::expansion::wants_values;
 use crate::catalog::read::{self, Job, Reader, Recipe, Session};
-use crate::catalog::{Catalog, Entry};
+use crate::catalog::{Catalog, Entry, Weight};
 use crate::device::Device;
 use crate::dtype::{DType, byte_len, can_cast};
 use crate::engine::Observer;
@@ -266,28 +266,37 @@ impl Checkpoint {
         sorted[start..].iter().map(|&n| &entries[n])
     }
 
-    /// The tensor at `key`, for someone who asks for `dtype`.
-    fn recipe(&self, key: &str, dtype: Option<DType>) -> Result<&Recipe> {
-        let (stored, quantized) = (self.entry(key).map(|it| &it.recipe), &self.catalog.quantized);
-        let wants_values =
-            |stored: &Recipe| dtype.is_some_and(|to| wants_values(stored.dtype(), to));
-        match (stored, quantized.weights.get(key)) {
-            (stored, Some(weight)) if stored.is_none_or(wants_values) => Ok(&weight.recipe),
-            (Some(stored), _) if stored.dtype().size() > 1 || !wants_values(stored) => Ok(stored),
-            (Some(stored), _) => quantized.refusal().map_or(Ok(stored), Err),
-            (None, _) => Err(self.absent(key)),
-        }
+    /// The tensor at a `key` of `source`, for someone who asks for `dtype`.
+    fn recipe(&self, key: &str, source: &Source, dtype: Option<DType>) -> Result<&Recipe> {
+        let stored = self.entry(key).map(|entry| &entry.recipe);
+        let is_wanted = |weight: &&Weight| {
+            let parts = weight.stored.iter().map(|&entry| &*self.catalog.entries[entry].key);
+            let names_a_scale =
+                parts.filter(|&part| part != key).any(|it| source.keys().contains(&it));
+            let wants_values = |codes: &Recipe| {
+                dtype.is_some_and(|to| wants_values(codes.dtype(), to))
+                    || source.computed_keys().contains(&key)
+            };
+            stored.is_none_or(|codes| wants_values(codes) && !names_a_scale)
+        };
+        let weight = self.catalog.quantized.weights.get(key).filter(is_wanted);
+        weight.map(|it| &it.recipe).or(stored).ok_or_else(|| self.absent(key))
     }
 
     /// The first key that `source` names, for errors, and where its elements lie.
     fn locate(&self, source: Source, dtype: Option<DType>) -> Result<(String, Recipe)> {
         let key = source.keys().first().copied().unwrap_or_default().to_owned();
-        let recipe = source.recipe(&mut |key| self.recipe(key, dtype).cloned());
+        let recipe = source.recipe(&mut |key| self.recipe(key, &source, dtype).cloned());
         let recipe = recipe.map_err(|error| error.context(&self.catalog))?;
         if let Some(to) = dtype.filter(|&to| !can_cast(recipe.dtype(), to)) {
-            let (name, key, from) = (&self.catalog, Quoted(&key), recipe.dtype());
-            bail!(Mismatch, "{name}: {key} is {from}, which cannot be cast to {to}");
+            let (catalog, key, from) = (&self.catalog, Quoted(&key), recipe.dtype());
+            let uncast = || err!(Mismatch, "{key} is {from}, which cannot be cast to {to}");
+            return Err(catalog.quantized.refusal().unwrap_or_else(uncast).context(catalog));
         }
+        let dtype = dtype.unwrap_or(recipe.dtype());
+        self.catalog.check_scaled(
+            [Job { key: &key, recipe: &recipe, dtype, device: Device::CPU }].iter(),
+        )?;
         Ok((key, recipe))
     }
 

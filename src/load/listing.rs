@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
+use super::Load;
+use super::expansion::Expanded;
 use super::mismatch::Mismatch;
 use super::selection::Selection;
-use super::{Load, expansion};
 use crate::catalog::read::Job;
 use crate::catalog::{Catalog, Skipped};
 use crate::device::Device;
@@ -58,11 +59,10 @@ impl Load {
     pub(crate) fn list<T>(&self, take: impl FnOnce(Listing<'_>) -> Result<T>) -> Result<T> {
         let catalog = self.origin.open()?;
         let mut mismatch = Mismatch::default();
-        if let Some(refusal) = catalog.quantized.refusal().filter(|_| self.expand) {
+        if let Some(refusal) = catalog.quantized.refusal().filter(|_| !self.expand.is_empty()) {
             return Err(refusal.context(&catalog));
         }
-        let expanded =
-            if self.expand { expansion::choose(self, &catalog, &[]) } else { Vec::new() };
+        let expanded = Expanded::for_listing(self, &catalog);
         let selection = Selection::new(self, &catalog, expanded, &mut mismatch)?;
         mismatch.into_result(format_args!("the options do not fit {catalog}"))?;
         let is_empty = catalog.entries.is_empty() && catalog.values.is_empty();
@@ -78,11 +78,12 @@ impl Load {
             if job_of_tensor[tensor] == NONE {
                 job_of_tensor[tensor] = jobs.len();
                 let recipe = selection.recipe(tensor);
-                let expands = self.expand && recipe.dtype().block_len() > 1;
+                let expands = recipe.dtype().block_len() > 1 && self.expand.matches(key);
                 let dtype = if expands { DType::F32 } else { recipe.dtype() };
                 jobs.push(Job { key, recipe, dtype, device: Device::CPU });
             }
         }
+        catalog.check_scaled(jobs.iter())?;
         let skipped = self.skipped(&catalog);
         take(Listing {
             catalog: &catalog,

@@ -54,7 +54,7 @@ impl Load {
         loop {
             let outline = hold.is_none().then(|| inventory.outline());
             let mut mismatch = Mismatch::default();
-            let expanded = expansion::choose(self, &catalog, &inventory.leaves);
+            let expanded = expansion::Expanded::for_leaves(self, &catalog, &inventory.leaves);
             let selection = Selection::new(self, &catalog, expanded, &mut mismatch)?;
             let Plan { jobs, ids, must_agree, deferred, values, report } =
                 Plan::new(self, &catalog, &selection, mismatch, tree, inventory)?;

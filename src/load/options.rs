@@ -56,7 +56,8 @@ pub struct Load {
     pub(super) allow_missing: Patterns,
     pub(super) allow_unused: Patterns,
     pub(super) exact: bool,
-    pub(super) expand: bool,
+    /// The keys that a listing gives real values for.
+    pub(super) expand: Patterns,
     pub(super) in_place: bool,
     pub(crate) observer: Observer,
 }
@@ -94,7 +95,7 @@ impl Load {
             allow_missing: Patterns::default(),
             allow_unused: Patterns::default(),
             exact: false,
-            expand: false,
+            expand: Patterns::default(),
             in_place: false,
             observer: Observer::default(),
         }
@@ -199,7 +200,12 @@ impl Load {
     /// in [`StateDict::read`](crate::StateDict::read), `scan` and [`convert`](crate::convert). Their
     /// scales are then not listed.
     pub fn expand(self) -> Self {
-        Self { expand: true, ..self }
+        self.expand_matching("*")
+    }
+
+    pub(crate) fn expand_matching(mut self, pattern: &str) -> Self {
+        self.expand.add(pattern.into());
+        self
     }
 
     /// Writes into the memory that the leaves have, so that their addresses stay and nothing is

@@ -270,17 +270,11 @@ impl<'a> Planner<'a> {
             mismatch.ignored = std::mem::take(&mut plan.report.ignored);
         }
         let fitted = mismatch.into_result(format_args!("{catalog} does not fit the model"));
-        if let Some(refusal) = catalog.quantized.refusal() {
-            // Codes that are widened without their scales would pass for weights.
-            let widens = plan.report.casts.iter().any(|(_, from, _)| from.size() == 1);
-            let leaves_some = !(plan.report.unused.is_empty() && plan.report.ignored.is_empty());
-            match &fitted {
-                Err(misfit) => bail!(Format, "{catalog}: {refusal}\n{misfit}"),
-                Ok(()) if widens && leaves_some => return Err(refusal.context(catalog)),
-                Ok(()) => {}
-            }
+        if let (Err(misfit), Some(refusal)) = (&fitted, catalog.quantized.refusal()) {
+            bail!(Format, "{catalog}: {refusal}\n{misfit}");
         }
         fitted?;
+        catalog.check_scaled(plan.jobs.iter().chain(plan.deferred.iter().map(|(_, job)| job)))?;
         plan.report.bytes = total_bytes(&plan.jobs)?;
         Ok(plan)
     }

@@ -63,17 +63,16 @@ impl<'a> Selection<'a> {
             catalog,
             made: Vec::new(),
         };
-        let hidden: HashSet<_> =
-            expanded.iter().flat_map(|(_, it)| it.stored.iter().copied()).collect();
-        let mut firsts = Vec::new();
+        let Expanded { weights, hidden } = expanded;
+        let mut made_keys = Vec::new();
         for (n, entry) in catalog.entries.iter().enumerate() {
             if hidden.is_empty() || !hidden.contains(&n) {
-                selection.add(load, (&entry.key, entry.tensor), &firsts, mismatch);
+                selection.add(load, (&entry.key, entry.tensor), &made_keys, mismatch);
             }
         }
-        for (key, weight) in expanded {
-            firsts.push(key);
-            selection.add(load, (key, selection.tensor_count()), &firsts, mismatch);
+        for (key, weight) in weights {
+            made_keys.push(key);
+            selection.add(load, (key, selection.tensor_count()), &made_keys, mismatch);
             selection.made.push(weight.recipe.clone());
         }
         for (stored, value) in &catalog.values {

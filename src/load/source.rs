@@ -128,6 +128,15 @@ impl Source {
         }
     }
 
+    /// Those of its keys whose tensors a closure gets.
+    pub(super) fn computed_keys(&self) -> Vec<&str> {
+        match &self.base {
+            Base::Key(_) => Vec::new(),
+            Base::Join(_, parts) => parts.iter().flat_map(Self::computed_keys).collect(),
+            Base::Computed(..) => self.keys(),
+        }
+    }
+
     /// Works out where the elements lie, given where those of each key do.
     pub(super) fn recipe(&self, find: &mut impl FnMut(&str) -> Result<Recipe>) -> Result<Recipe> {
         let mut recipe = match &self.base {

@@ -18,7 +18,7 @@ use crate::memory::grow_to;
 /// megabytes of memory, except that a tensor which is transposed or not stored in C order is held
 /// whole. As with any save, a failure leaves what was at the target, which may be the source.
 ///
-/// With a [`dtype`](Save::dtype), quantised weights are [expanded](Load::expand).
+/// Quantised weights that the save casts are [expanded](Load::expand).
 ///
 /// A tensor that cannot be read, such as a sparse one, is an error unless it is
 /// [ignored](Load::ignore). Other Python objects are left out with a warning.
@@ -35,7 +35,7 @@ use crate::memory::grow_to;
 /// ```
 pub fn convert(from: impl Into<Load>, to: impl Into<Save>) -> Result<()> {
     let (load, save) = (from.into(), to.into());
-    let load = if save.casts_all() { load.expand() } else { load };
+    let load = save.cast_keys().fold(load, Load::expand_matching);
     load.list(|listing| {
         listing.expect_readable()?;
         let mut source = Pieces {

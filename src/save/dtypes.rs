@@ -45,6 +45,10 @@ impl Dtypes {
             dtypes.push(match (matched, self.general.filter(|_| own.is_real())) {
                 (Some(dtype), _) => dtype,
                 (None, None) => own,
+                (None, Some(dtype)) if format == Format::Gguf && ggml_wants_f32(tensor) => {
+                    kept.extend((dtype != DType::F32).then_some((tensor.key, DType::F32)));
+                    DType::F32
+                }
                 // Packed codes are weights, whatever their name.
                 (None, Some(dtype)) if dtype == own || own.block_len() > 1 => dtype,
                 // A wider float holds every value of a narrower one, but for that range of scales.
@@ -86,6 +90,14 @@ impl Dtypes {
         }
         Ok(matched)
     }
+}
+
+/// llama.cpp multiplies only its matrices in other types, and stops at a narrow norm or bias.
+fn ggml_wants_f32(tensor: &Stored<'_>) -> bool {
+    const ENDINGS: [&str; 5] = ["_norm", "ffn_gate_inp", "_conv1d", "position_embd", "token_types"];
+    let (layer, _) = parent_and_name(tensor.key);
+    tensor.dtype != DType::F64
+        && (tensor.shape.len() < 2 || ENDINGS.iter().any(|it| layer.ends_with(it)))
 }
 
 /// What programs call Adam's two moments. Alone, each is also a common name for a layer.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::background::{Background, report, watching};
+use super::dtypes::Dtypes;
 use super::snapshot::Snapshot;
 use super::target::resolve;
 use super::{Format, Kept, Options, Target, Ticket};
@@ -243,8 +244,10 @@ impl Started {
 }
 
 impl Save {
-    pub(super) fn casts_all(&self) -> bool {
-        self.options.dtypes.general.is_some()
+    /// The patterns of the keys that it may cast.
+    pub(super) fn cast_keys(&self) -> impl Iterator<Item = &str> {
+        let Dtypes { general, by_pattern } = &self.options.dtypes;
+        general.map(|_| "*").into_iter().chain(by_pattern.iter().map(|(it, _)| it.as_str()))
     }
 }
 

@@ -34,10 +34,15 @@ fn a_copy_has_the_same_values_types_and_blocks() -> Result<()> {
         assert!(sorted(fs::read(&copy)?) == sorted(original), "{name}");
     }
     convert(data(LLAMA), Save::new(&between).dtype(DType::F32))?;
-    convert(&between, &copy)?;
+    convert(&between, Save::new(&copy).dtype(DType::F16))?;
+    let (copy, original) = (StateDict::scan(&copy)?, StateDict::scan(data(LLAMA))?);
     assert!(
-        Checkpoint::open(&copy)?.plain_values().eq(Checkpoint::open(data(LLAMA))?.plain_values())
+        copy.plain_values()
+            .eq(original.plain_values().filter(|(key, _)| *key != "general.file_type"))
     );
+    // llama.cpp stops at a norm of any other type.
+    let dtypes = ["output.weight", "output_norm.weight"].map(|key| copy[key].dtype());
+    assert_eq!(dtypes, [DType::F16, DType::F32]);
     Ok(())
 }
 

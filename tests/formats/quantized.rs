@@ -136,7 +136,7 @@ fn a_weight_of_many_chunks_and_a_stack_of_experts_get_the_right_scales() -> Resu
     let scales = Array::from_shape_fn((3, 6, 8), |(a, b, c)| (1 + 100 * a + 10 * b + c) as f32);
     let codes = AnyTensor::from_bytes(DType::F8E4M3, codes.shape(), codes.as_slice().unwrap())?;
     let mut widened = floats_for(&["w"]);
-    widened.load(&StateDict::from_iter([("w", codes.clone())]))?;
+    widened.load(StateDict::from_iter([("w", codes.clone())]))?;
     let folder = edited("hf-fp8-block", json!({}), |dict| {
         dict.insert("experts", codes);
         dict.insert("experts_scale_inv", Tensor::from(scales.clone()));
@@ -185,9 +185,9 @@ fn a_scheme_that_is_not_known_is_named_and_its_tensors_can_still_be_read() -> Re
     for (case, config, name) in [
         ("hf-fp8-block", json!({"quant_method": "modelopt"}), "`modelopt`"),
         ("hf-fp8-channel", json!({"format": "pack-quantized"}), "pack-quantized"),
-        ("hf-gptq", json!({"bits": 3}), "gptq (with 3 bits)"),
+        ("hf-gptq", json!({"bits": 3}), "3 bits"),
         ("hf-gptq", json!({"checkpoint_format": "marlin"}), "marlin"),
-        ("hf-awq", json!({"version": "gemv"}), "awq (gemv)"),
+        ("hf-awq", json!({"version": "gemv"}), "gemv"),
         ("hf-bnb-nf4", json!({"load_in_8bit": true}), "8 bits"),
     ] {
         let (folder, out) = (edited(case, config, |_| {}), tempdir()?);
@@ -267,5 +267,97 @@ fn complex_numbers_are_reordered_whole() -> Result<()> {
     assert!(found.view()?.iter().eq(parts.view().permuted_axes([1, 0, 2])));
     assert_eq!(found.view()?.slice(s![1, ..]).to_vec(), [6.0, 7.0]);
     assert_fails(found.blocks::<u8>(), ErrorKind::Mismatch, "no blocks");
+    Ok(())
+}
+
+#[test]
+fn a_closure_gets_real_values_unless_it_reads_the_scales_too() -> Result<()> {
+    let (path, out) = (data("formats/hf-fp8-channel"), tempdir()?);
+    let (file, scale) = (Checkpoint::open(&path)?, format!("{WEIGHT}_scale"));
+    let expected = hash(&file.read_as(WEIGHT, DType::F32)?);
+    for source in [
+        Source::compute::<f32>([WEIGHT], |mut parts| Ok(parts.remove(0))),
+        Source::compute::<f32>([WEIGHT, &scale], |parts| Ok(&parts[0] * &parts[1])),
+    ] {
+        let (load, mut model) =
+            (Load::new(&path).ignore("*.bias").source("w", source.clone()), floats_for(&["w"]));
+        model.load(&load)?;
+        let (dict, alone) = (
+            StateDict::read(load)?,
+            [file.read(source.clone())?, file.read_as(source, DType::F32)?],
+        );
+        assert_eq!(dict.len(), 1);
+        assert!(
+            [&*model["w"], &dict["w"], &alone[0], &alone[1]].iter().all(|it| hash(it) == expected)
+        );
+    }
+    convert(&path, Save::new(&out).dtype_for("*.weight", DType::F32))?;
+    assert_eq!(hash(&StateDict::read(&out)?[WEIGHT]), expected);
+    Ok(())
+}
+
+#[test]
+fn codes_are_never_widened_while_their_scale_stays_behind() -> Result<()> {
+    let alone =
+        edited("hf-fp8-block", json!({}), |dict| drop(dict.remove(&format!("{WEIGHT}_scale_inv"))));
+    let unknown = edited("hf-fp8-block", json!({"quant_method": "other"}), |_| {});
+    let beside = edited("hf-fp8-block", json!({}), |_| {});
+    fs::rename(beside.path().join("config.json"), beside.path().join("hf_quant_config.json"))?;
+    let copy = Source::compute::<f32>([WEIGHT], |mut parts| Ok(parts.remove(0)));
+    for (folder, cause) in [(&alone, "has no scale"), (&unknown, "`other`"), (&beside, "modelopt")]
+    {
+        let load = Load::new(folder).allow_unused("*");
+        let mut on_disk = floats_for(&[WEIGHT]);
+        on_disk.place(&serde_json::from_str(r#"{"": "disk"}"#).unwrap())?;
+        assert_fails(on_disk.load(&load), ErrorKind::Format, cause);
+        assert_fails(
+            floats_for(&["w"]).load(load.source("w", copy.clone())),
+            ErrorKind::Format,
+            cause,
+        );
+        assert_fails(
+            Checkpoint::open(folder)?.read_as(WEIGHT, DType::F32),
+            ErrorKind::Format,
+            cause,
+        );
+    }
+    let renamed = Load::new(data("formats/hf-fp8-block"))
+        .allow_unused("*")
+        .source("q.*", format!("{LAYER}.*"));
+    assert_fails(
+        floats_for(&["q.weight"]).load(renamed),
+        ErrorKind::Mismatch,
+        "without its scales",
+    );
+    Ok(())
+}
+
+#[test]
+fn the_scales_of_activations_go_to_a_leaf_or_nowhere() -> Result<()> {
+    let (input, key) = (format!("{LAYER}.input_scale"), "model.layers.0.self_attn.k_scale");
+    let folder = edited("hf-fp8-block", json!({}), |dict| {
+        for key in [&input, key] {
+            dict.insert(key, AnyTensor::zeros(DType::F32, &[]).unwrap());
+        }
+    });
+    let mut model = floats_for(&[WEIGHT, &input]);
+    model.load(Load::new(&folder).ignore("*.bias"))?;
+    assert_eq!(
+        hash(&model[WEIGHT]),
+        hash(&Checkpoint::open(&folder)?.read_as(WEIGHT, DType::F32)?)
+    );
+    Ok(())
+}
+
+#[test]
+fn gptqmodel_lowers_a_whole_word_of_zeros() -> Result<()> {
+    let folder = edited("hf-gptq", json!({"meta": {"quantizer": ["gptqmodel:4.0.0"]}}), |dict| {
+        *dict = StateDict::new();
+        dict.insert("l.qweight", Tensor::from(Array2::<i32>::zeros((1, 8))));
+        dict.insert("l.qzeros", Tensor::from(Array2::from_elem((1, 1), 0x7654_3050 - 0x1111_1111)));
+        dict.insert("l.scales", Tensor::from(Array2::from_elem((1, 8), -1.0_f32)));
+    });
+    let weight = Checkpoint::open(&folder)?.read("l.weight")?;
+    assert_eq!(weight.view::<f32>()?.slice(s![.., 0]).to_vec(), [0., 5., 0., 3., 4., 5., 6., 7.]);
     Ok(())
 }

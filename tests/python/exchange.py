@@ -27,7 +27,15 @@ def declare(function: Any, result: Any, *arguments: Any) -> None:
     function.restype, function.argtypes = result, arguments
 
 
-for name in ["import", "import_unversioned", "lend", "lend_unversioned", "give", "copy", "f32_address"]:
+for name in [
+    "import",
+    "import_unversioned",
+    "lend",
+    "lend_unversioned",
+    "give",
+    "copy",
+    "f32_address",
+]:
     declare(getattr(rust, f"tensor_{name}"), c_void_p, c_void_p)
 declare(rust.tensor_has_dtype, c_bool, c_void_p, c_char_p)
 declare(rust.tensor_f32_fill, c_bool, c_void_p, c_float)

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use serde_json::json;
 
 use super::{file_or_index, is_present, name_of};
 use crate::error::{Result, bail, err};
@@ -67,6 +68,9 @@ struct Config {
     text_config: serde_json::Value,
     #[serde(default)]
     quantization_config: serde_json::Value,
+    /// Its name in the first releases of compressed-tensors.
+    #[serde(default)]
+    compression_config: serde_json::Value,
     #[serde(rename = "_diffusers_version")]
     diffusers_version: Option<String>,
 }
@@ -136,8 +140,15 @@ pub(crate) fn denies_ties(folder: &Path) -> bool {
 
 /// How the model in `folder` is quantised, or null.
 pub(in crate::format) fn quantization_config(folder: &Path) -> Result<serde_json::Value> {
-    let Config { quantization_config: own, text_config, .. } = Config::read(folder)?;
-    Ok(if own.is_null() { text_config["quantization_config"].clone() } else { own })
+    let Config { quantization_config, compression_config, text_config, .. } = Config::read(folder)?;
+    let stated =
+        [quantization_config, compression_config, text_config["quantization_config"].clone()];
+    // NVIDIA's Model Optimizer has a file of its own.
+    let beside = || {
+        is_present(&folder.join("hf_quant_config.json"))
+            .then(|| json!({"quant_method": "modelopt"}))
+    };
+    Ok(stated.into_iter().find(|config| !config.is_null()).or_else(beside).unwrap_or_default())
 }
 
 /// The one that a tool would load, if all of `names` are forms of one variant of its weights.

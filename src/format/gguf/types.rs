@@ -75,10 +75,15 @@ impl Kind {
         Self::ALL.into_iter().find(|kind| kind.to_string() == name)
     }
 
-    /// What llama.cpp usually has for such a value or, in an array, for its innermost items.
+    /// What llama.cpp usually has for such a value or for an array's items. It refuses a file that
+    /// has an array of arrays.
     pub fn usual(value: &Plain) -> Option<Self> {
         use DType::*;
-        let integer = if matches!(value, Plain::Seq(_)) { I32 } else { U32 };
+        let integer = match value {
+            Plain::Seq(items) if matches!(items[..], [Plain::Seq(_), ..]) => return None,
+            Plain::Seq(_) => I32,
+            _ => U32,
+        };
         let scalars = [integer, I32, I64, U64, F32, F64, Bool].map(Self::Scalar);
         scalars.into_iter().chain([Self::Text]).find(|kind| kind.holds(value))
     }

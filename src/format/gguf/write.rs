@@ -52,8 +52,14 @@ impl Header {
     /// What GGUF has no type for becomes one of our records.
     fn values(&mut self, contents: &Contents<'_>) -> Result<()> {
         let (mut typed, mut records) = (Vec::new(), Vec::from_iter(settings_record(contents)));
-        // The copy of a split set is one file.
-        for &(key, value) in contents.values.iter().filter(|(key, _)| !split::KEYS.contains(key)) {
+        // The copy of a split set is one file, and that of an expanded model has no block type.
+        let has_blocks = contents.tensors.iter().any(|tensor| tensor.dtype.is_quantized());
+        let is_stale = |&(key, value): &(&str, &Plain)| {
+            let names_blocks =
+                key == "general.file_type" && !matches!(value, Plain::Int(0 | 1 | 32));
+            split::KEYS.contains(&key) || (names_blocks && !has_blocks)
+        };
+        for &(key, value) in contents.values.iter().filter(|it| !is_stale(it)) {
             let read_as = contents.metadata.get(&*format!("{TYPE_PREFIX}{key}"));
             let read_as = read_as.and_then(|name| Kind::named(name));
             match read_as.filter(|kind| kind.holds(value)).or_else(|| Kind::usual(value)) {

@@ -29,7 +29,7 @@ struct State {
 
 pub(super) fn four_bit(finder: &mut Finder<'_>, config: &Value) -> Result<()> {
     if config["load_in_8bit"] == true {
-        bail!(Format, "with 8 bits");
+        bail!(Format, "it has 8 bits");
     }
     for ending in [".quant_state.bitsandbytes__nf4", ".quant_state.bitsandbytes__fp4"] {
         for key in finder.stems(ending) {

@@ -11,40 +11,58 @@ use super::{Finder, floats};
 use crate::catalog::Formula;
 use crate::catalog::read::Recipe;
 use crate::dtype::{DType, vectorised};
-use crate::error::{Result, bail};
+use crate::error::{Quoted, Result, bail};
 
 /// The rows that are made together. Their codes for one input fill a cache line of GPTQ's.
 const ROWS: usize = 16;
 
+/// Where in a word each of AWQ's 8 codes is.
+const AWQ_SHIFTS: [u32; 8] = [0, 16, 4, 20, 8, 24, 12, 28];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Packing {
-    /// A word holds the codes of neighbouring inputs. The first format stores each zero less 1.
-    Gptq { zeros_less: u32 },
+    /// A word holds the codes of neighbouring inputs.
+    Gptq(Zeros),
     /// A word holds those of 8 neighbouring outputs, the even ones first.
     Awq,
 }
 
+/// How a word of GPTQ's zeros is stored.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Zeros {
+    AsTheyAre,
+    /// Each is 1 less.
+    Lowered,
+    /// So was the whole word, where a zero of 0 borrows from the next. GPTQModel does that.
+    LoweredTogether,
+}
+
 pub(super) fn gptq(finder: &mut Finder<'_>, config: &Value) -> Result<()> {
     let format = config["checkpoint_format"].as_str().or(config["format"].as_str());
-    let zeros_less = match format.unwrap_or("gptq") {
-        _ if config["is_marlin_format"] == true => bail!(Format, "marlin"),
-        "gptq" => 1,
-        "gptq_v2" => 0,
-        other => bail!(Format, "{other}"),
+    let zeros = match format.unwrap_or("gptq") {
+        _ if config["is_marlin_format"] == true => bail!(Format, "its format is `marlin`"),
+        "gptq" if config["meta"]["quantizer"].to_string().contains("gptqmodel") => {
+            Zeros::LoweredTogether
+        }
+        "gptq" => Zeros::Lowered,
+        "gptq_v2" => Zeros::AsTheyAre,
+        other => bail!(Format, "its format is {}", Quoted(other)),
     };
-    find(finder, config, Packing::Gptq { zeros_less }, &[2, 4, 8])
+    find(finder, config, Packing::Gptq(zeros), &[2, 4, 8])
 }
 
 pub(super) fn awq(finder: &mut Finder<'_>, config: &Value) -> Result<()> {
     match config["version"].as_str().or(config["format"].as_str()) {
-        Some(other) if !other.eq_ignore_ascii_case("gemm") => bail!(Format, "{other}"),
+        Some(other) if !other.eq_ignore_ascii_case("gemm") => {
+            bail!(Format, "its format is {}", Quoted(other))
+        }
         _ => find(finder, config, Packing::Awq, &[4]),
     }
 }
 
 fn find(finder: &mut Finder<'_>, config: &Value, packing: Packing, widths: &[usize]) -> Result<()> {
     let Some(&bits) = widths.iter().find(|&&bits| config["bits"] == bits) else {
-        bail!(Format, "with {} bits", config["bits"]);
+        bail!(Format, "it has {} bits", config["bits"]);
     };
     // -1 means one group.
     let group =
@@ -83,7 +101,7 @@ impl Grouped {
     ) -> Result<Recipe> {
         let (shapes, per_word) = (Vec::from_iter(stored.iter().map(|it| it.0.shape())), 32 / bits);
         let sizes = match (packing, &shapes[..3]) {
-            (Packing::Gptq { .. }, &[&[words, outputs], ..]) => {
+            (Packing::Gptq(_), &[&[words, outputs], ..]) => {
                 Some((words.saturating_mul(per_word), outputs))
             }
             (Packing::Awq, &[&[inputs, words], ..]) => {
@@ -105,13 +123,19 @@ impl Grouped {
         Recipe::computed(DType::F32, &[outputs, inputs], stored, Arc::new(formula))
     }
 
-    /// The code for `output` in a row of words that are packed along the outputs.
+    /// The zero of one output in a group, with other bits above its own.
     #[inline(always)]
-    fn along_outputs(&self, words: &[[u8; 4]], row: usize, output: usize) -> u32 {
-        let (per_word, at) = (32 / self.bits, row * self.outputs + output);
-        let place =
-            if self.packing == Packing::Awq { at % 2 * 4 + at % 8 / 2 } else { at % per_word };
-        u32::from_le_bytes(words[at / per_word]) >> (place * self.bits)
+    fn zero(&self, words: &[[u8; 4]], group: usize, output: usize) -> u32 {
+        let (per_word, at) = (32 / self.bits, group * self.outputs + output);
+        let (word, shift) = (u32::from_le_bytes(words[at / per_word]), at % per_word * self.bits);
+        match self.packing {
+            Packing::Awq => word >> AWQ_SHIFTS[at % 8],
+            Packing::Gptq(Zeros::AsTheyAre) => word >> shift,
+            Packing::Gptq(Zeros::Lowered) => (word >> shift).wrapping_add(1),
+            Packing::Gptq(Zeros::LoweredTogether) => {
+                word.wrapping_add(u32::MAX / ((1 << self.bits) - 1)) >> shift
+            }
+        }
     }
 
     /// The codes of one input, for the outputs from `first` on. Each has other bits above its own.
@@ -120,8 +144,7 @@ impl Grouped {
         if self.packing == Packing::Awq {
             let words = &words[(input * self.outputs + first) / 8..];
             for (eight, &word) in codes.as_chunks_mut::<8>().0.iter_mut().zip(words) {
-                *eight =
-                    [0, 16, 4, 20, 8, 24, 12, 28].map(|shift| u32::from_le_bytes(word) >> shift);
+                *eight = AWQ_SHIFTS.map(|shift| u32::from_le_bytes(word) >> shift);
             }
         } else {
             let (row, shift) = (input * self.bits / 32, input * self.bits % 32);
@@ -136,13 +159,10 @@ impl Grouped {
     fn make_rows(&self, first: usize, stored: &[&[u8]], groups: &[usize], out: &mut [[u8; 4]]) {
         let [words, zeros, scales] = [0, 1, 2].map(|n| floats(stored[n]));
         let (rows, mask) = (out.len() / self.inputs, (1 << self.bits) - 1);
-        let zeros_less =
-            if let Packing::Gptq { zeros_less } = self.packing { zeros_less } else { 0 };
         let mut levels = vec![([0; ROWS], [0.0; ROWS]); scales.len() / self.outputs];
         for (group, (zero, scale)) in levels.iter_mut().enumerate() {
             for row in 0..rows {
-                zero[row] =
-                    self.along_outputs(zeros, group, first + row).wrapping_add(zeros_less) & mask;
+                zero[row] = self.zero(zeros, group, first + row) & mask;
                 scale[row] = f32::from_le_bytes(scales[group * self.outputs + first + row]);
             }
         }

@@ -18,9 +18,11 @@ use crate::error::{Quoted, Result, bail, err};
 /// Finds the quantised weights of the checkpoint at `path`. A scheme that is not known, or that the
 /// tensors do not fit, is only noted, since the stored tensors can still be read.
 pub(super) fn describe(catalog: &mut Catalog, path: &Path) -> Result<()> {
-    let is_wide_float =
-        |entry: &Entry| entry.recipe.dtype().is_float() && entry.recipe.dtype().size() > 1;
-    if catalog.entries.iter().all(is_wide_float) {
+    let may_be_codes = |Entry { key, recipe, .. }: &Entry| {
+        let is_small = recipe.dtype().is_narrow() || recipe.dtype().is_integer();
+        is_small && (recipe.shape().len() > 1 || key.contains(".quant_state."))
+    };
+    if !catalog.entries.iter().any(may_be_codes) {
         return Ok(());
     }
     let config = folder::quantization_config(path.parent().unwrap_or(Path::new("")))?;
@@ -29,11 +31,12 @@ pub(super) fn describe(catalog: &mut Catalog, path: &Path) -> Result<()> {
     }
     let by_key = catalog.entries.iter().map(|entry| &*entry.key).zip(0..).collect();
     let mut finder = Finder { catalog, by_key, found: Quantized::default(), used: Vec::new() };
-    let method = config["quant_method"].as_str().unwrap_or("a scheme with no `quant_method`");
-    let unknown = finder.find(method, &config).err().map(|cause| match cause.to_string() {
-        cause if cause.is_empty() => method.to_owned(),
-        cause => format!("{method} ({cause})"),
-    });
+    let method = config["quant_method"].as_str().unwrap_or("no quant_method");
+    let unknown = match finder.find(method, &config) {
+        Some(Ok(())) => None,
+        Some(Err(cause)) => Some(format!("{}, but cannot be expanded ({cause})", Quoted(method))),
+        None => Some(format!("{}, which is not known", Quoted(method))),
+    };
     finder.add_aliases();
     catalog.quantized = Quantized { unknown, ..finder.found };
     Ok(())
@@ -49,17 +52,17 @@ struct Finder<'a> {
 }
 
 impl<'a> Finder<'a> {
-    /// The error says what sets the scheme apart from those of its method that are known.
-    fn find(&mut self, method: &str, config: &Value) -> Result<()> {
-        match method {
+    /// `None` if the method is not known. An error names the variant, or what does not fit it.
+    fn find(&mut self, method: &str, config: &Value) -> Option<Result<()>> {
+        Some(match method {
             "fp8" | "fbgemm_fp8" => scaled::fp8(self, &[&config["weight_block_size"]]),
             "compressed-tensors" => scaled::compressed_tensors(self, config),
             "mxfp4" => scaled::mxfp4(self),
             "gptq" => grouped::gptq(self, config),
             "awq" => grouped::awq(self, config),
             "bitsandbytes" => bitsandbytes::four_bit(self, config),
-            _ => bail!(Format, ""),
-        }
+            _ => return None,
+        })
     }
 
     /// What comes before `ending` in each key that has it.

@@ -9,7 +9,19 @@ use super::{Finder, element_count, floats, reinterpreted};
 use crate::catalog::Formula;
 use crate::catalog::read::Recipe;
 use crate::dtype::{DType, Shape, vectorised};
-use crate::error::{Result, bail};
+use crate::error::{Quoted, Result, bail};
+use crate::path::parent_and_name;
+
+const ACTIVATION_SCALES: [&str; 8] = [
+    "input_scale",
+    "activation_scale",
+    "act_scale",
+    "output_scale",
+    "q_scale",
+    "k_scale",
+    "v_scale",
+    "kv_scale",
+];
 
 /// `tiles` are what the config gives as the sizes of tiles: each a pair, or the width of one row's.
 pub(super) fn fp8(finder: &mut Finder<'_>, tiles: &[&Value]) -> Result<()> {
@@ -18,7 +30,7 @@ pub(super) fn fp8(finder: &mut Finder<'_>, tiles: &[&Value]) -> Result<()> {
     let pair =
         |tile: &&Value| number(&tile[0]).zip(number(&tile[1])).or(number(tile).map(|it| (1, it)));
     let tiles: Vec<_> = tiles.iter().filter_map(pair).collect();
-    for entry in &finder.catalog.entries {
+    for (n, entry) in finder.catalog.entries.iter().enumerate() {
         let (key, codes) = (&*entry.key, &entry.recipe);
         let layer = key.strip_suffix("weight");
         let places =
@@ -26,16 +38,21 @@ pub(super) fn fp8(finder: &mut Finder<'_>, tiles: &[&Value]) -> Result<()> {
         let place = places
             .clone()
             .find(|(stem, ending)| finder.by_key.contains_key(&*format!("{stem}{ending}")));
-        let Some((stem, ending)) = place.filter(|_| codes.dtype().size() == 1) else { continue };
+        let is_codes = codes.dtype().is_narrow() || codes.dtype().is_integer();
+        let Some((stem, ending)) = place.filter(|_| is_codes) else {
+            // A shard that is opened alone may lack it.
+            if layer.is_some() && codes.dtype().is_narrow() && codes.shape().len() > 1 {
+                bail!(Format, "{} has no scale", Quoted(key));
+            } else if ACTIVATION_SCALES.contains(&parent_and_name(key).1) {
+                finder.found.activation_scales.push(n);
+            }
+            continue;
+        };
         if finder.optional(key, "_zero_point").is_some() {
-            bail!(Format, "with zero points");
+            bail!(Format, "it has zero points");
         }
         let (codes, scales) =
             (finder.take(key, "", DType::F32)?, finder.take(stem, ending, DType::F32)?);
-        // These round the layer's input, which a model of real values does not do.
-        for ending in ["input_scale", "activation_scale"] {
-            layer.and_then(|layer| finder.optional(layer, ending));
-        }
         finder.add(key.into(), Scaled::recipe(codes.0, scales.0, &tiles))?;
     }
     Ok(())
@@ -44,11 +61,11 @@ pub(super) fn fp8(finder: &mut Finder<'_>, tiles: &[&Value]) -> Result<()> {
 pub(super) fn compressed_tensors(finder: &mut Finder<'_>, config: &Value) -> Result<()> {
     let format = config["format"].as_str().unwrap_or("no `format`");
     if !["float-quantized", "naive-quantized", "dense"].contains(&format) {
-        bail!(Format, "{format}");
+        bail!(Format, "its format is {}", Quoted(format));
     } else if config["transform_config"].as_object().is_some_and(|it| !it.is_empty()) {
-        bail!(Format, "with transforms");
+        bail!(Format, "it has transforms");
     } else if config["sparsity_config"]["format"].as_str().is_some_and(|it| it != "dense") {
-        bail!(Format, "with sparse storage");
+        bail!(Format, "it has sparse storage");
     }
     let groups = config["config_groups"].as_object().into_iter().flat_map(|it| it.values());
     let tiles =

@@ -59,7 +59,10 @@ fn budget(text: &str) -> Result<(Device, u64)> {
 
 impl Plan {
     pub fn run(self) -> Result<()> {
-        let contents = Contents::open(&self.file, &self.selection)?;
+        let mut contents = Contents::open(&self.file, &self.selection)?;
+        if self.dtype.is_some() {
+            contents.expand()?;
+        }
         contents.check_readable()?;
         let outline = contents.outline_with(|_, _| false);
         let model = self.model(&outline)?;

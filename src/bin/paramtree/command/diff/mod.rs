@@ -99,10 +99,15 @@ impl Diff {
                 }
                 _ => &self.selection,
             };
-            let mut contents = Contents::new(path, own.clone(), selection)?;
-            contents.expand().map(|()| contents)
+            Contents::new(path, own.clone(), selection)
         };
-        Ok([side(&self.a, &a, &b)?, side(&self.b, &b, &a)?])
+        let mut sides = [side(&self.a, &a, &b)?, side(&self.b, &b, &a)?];
+        match sides.each_mut().map(Contents::expand) {
+            // Two checkpoints of a scheme that is not known are equal if their codes are.
+            [Err(unknown), Err(_)] => terminal::warn(&text::escape(&unknown.to_string())),
+            [a, b] => a.and(b)?,
+        }
+        Ok(sides)
     }
 
     fn text(&self, found: &Comparison<'_>) -> String {
