@@ -2,8 +2,8 @@
 //!
 //! `GGML_LIBRARY=path/to/libggml-base.so cargo bench --bench expansion [-- TYPE..]` prints Markdown.
 //!
-//! Both fill new memory with huge pages, on every core. ggml has its blocks in memory already, and
-//! paramtree opens a file in the page cache and reads them from there.
+//! Both take the blocks from a file in the page cache, and fill new memory on every core. ggml maps
+//! its file, as llama.cpp does. It is timed with ordinary pages, and with huge ones as paramtree has.
 
 // Calling ggml is unsafe.
 #![allow(unsafe_code)]
@@ -11,10 +11,10 @@
 use std::error::Error;
 use std::sync::Mutex;
 use std::time::Instant;
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use libloading::Library;
-use memmap2::MmapMut;
+use memmap2::{Mmap, MmapMut};
 use paramtree::ndarray::Ix2;
 use paramtree::{AnyTensor, DType, DeviceResident, Save, StateDict, Tensor};
 
@@ -23,7 +23,7 @@ type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 /// ggml's `dequantize_row_*`: the blocks, room for their values, and how many those are.
 type Expand = unsafe extern "C" fn(*const u8, *mut f32, i64);
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 11;
 const SAMPLES: &str =
     concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/formats/gguf-block-types.gguf");
 
@@ -49,11 +49,14 @@ fn gpt2(sample: &AnyTensor) -> Outcome<Vec<AnyTensor>> {
 fn on_all_cores(
     dtype: DType,
     blocks: &[u8],
+    huge_pages: bool,
     fill: impl Fn(&[u8], &mut [u8]) + Sync,
 ) -> Outcome<MmapMut> {
     let mut values = MmapMut::map_anon(4 * (blocks.len() / dtype.size() * dtype.block_len()))?;
-    #[cfg(target_os = "linux")]
-    values.advise(memmap2::Advice::HugePage)?;
+    if huge_pages {
+        #[cfg(target_os = "linux")]
+        values.advise(memmap2::Advice::HugePage)?;
+    }
     let parts = blocks.chunks(PART / dtype.block_len() * dtype.size());
     let (parts, cores) =
         (Mutex::new(parts.zip(values.chunks_mut(4 * PART))), thread::available_parallelism()?);
@@ -76,15 +79,21 @@ fn compare(sample: &AnyTensor, expand: Expand) -> Outcome {
     let file = folder.path().join("model.gguf");
     matrices.save(Save::new(&file))?;
     let blocks = matrices.iter().map(AnyTensor::to_bytes).collect::<Result<Vec<_>, _>>()?.concat();
+    let raw = folder.path().join("blocks");
+    fs::write(&raw, &blocks)?;
     let ggml = |blocks: &[u8], out: &mut [u8]| {
         // SAFETY: `out` is aligned, and has room for the values of these whole blocks.
         unsafe { expand(blocks.as_ptr(), out.as_mut_ptr().cast(), out.len() as i64 / 4) }
     };
 
-    let [mut bare, mut theirs, mut ours] = [const { Vec::new() }; 3];
+    // SAFETY: nothing changes the file.
+    let mapped = || Outcome::Ok(unsafe { Mmap::map(&fs::File::open(&raw)?) }?);
+
+    let [mut bare, mut plain, mut huge, mut ours] = [const { Vec::new() }; 4];
     for round in 0..ROUNDS {
-        timed(&mut bare, || on_all_cores(dtype, &blocks, |_, out| out.fill(1)))?;
-        let expected = timed(&mut theirs, || on_all_cores(dtype, &blocks, ggml))?;
+        timed(&mut bare, || on_all_cores(dtype, &blocks, true, |_, out| out.fill(1)))?;
+        timed(&mut plain, || on_all_cores(dtype, &mapped()?, false, ggml))?;
+        let expected = timed(&mut huge, || on_all_cores(dtype, &mapped()?, true, ggml))?;
         let mut model = vec![Tensor::<f32, Ix2>::default(); matrices.len()];
         timed(&mut ours, || Ok(model.load(&file)?))?;
         if round == 0 {
@@ -94,11 +103,12 @@ fn compare(sample: &AnyTensor, expand: Expand) -> Outcome {
             }
         }
     }
-    let [bare, theirs, ours] = [bare, theirs, ours].map(|mut times| {
+    let [bare, plain, huge, ours] = [bare, plain, huge, ours].map(|mut times| {
         times.sort_by(f64::total_cmp);
         times[ROUNDS / 2]
     });
-    println!("| `{dtype}` | {bare:.0} | {theirs:.0} | {ours:.0} | {:.2} |", theirs / ours);
+    let ratios = format!("{:.2} | {:.2}", plain / ours, huge / ours);
+    println!("| `{dtype}` | {bare:.0} | {plain:.0} | {huge:.0} | {ours:.0} | {ratios} |");
     Ok(())
 }
 
@@ -113,8 +123,9 @@ fn main() -> Outcome {
     let ggml = unsafe { Library::new(path) }?;
     println!("Milliseconds, the median of {ROUNDS} rounds.\n");
     println!(
-        "| Type | Filling the memory | ggml | paramtree | Times as fast |\n|---|--:|--:|--:|--:|"
+        "| Type | Bare fill | ggml | With huge pages | paramtree | Times ggml | With huge pages |"
     );
+    println!("|---|{}", "--:|".repeat(6));
     for (_, sample) in &StateDict::read(SAMPLES)? {
         if wanted.is_empty() || wanted.contains(&sample.dtype()) {
             let name = format!("dequantize_row_{}", sample.dtype()).replace("_k", "_K");

@@ -22,3 +22,16 @@ pub(crate) fn vectorised<R>(work: impl FnOnce() -> R) -> R {
 pub(crate) fn vectorised<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
+
+/// Starts to fetch the memory that a loop which is at `place` will write a little later.
+#[inline(always)]
+pub(super) fn fetch_ahead<T>(place: &T) {
+    let ahead = std::ptr::from_ref(place).cast::<i8>().wrapping_add(2048);
+    // SAFETY: every x86-64 processor has the instruction, and it faults at no address.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(ahead);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = ahead;
+}

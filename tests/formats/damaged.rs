@@ -13,7 +13,9 @@ use crate::{assert_fails, data, read};
 fn a_file_that_lacks_its_end_is_called_truncated() {
     let readable = |path: &_| Checkpoint::open(path).is_ok();
     for (path, _) in cases().into_iter().filter(|(path, _)| path.is_file() && readable(path)) {
-        let bytes = fs::read(&path).unwrap();
+        let mut bytes = fs::read(&path).unwrap();
+        // GGUF ends with up to 31 bytes of padding.
+        bytes.truncate(bytes.len() - if bytes.starts_with(b"GGUF") { 31 } else { 0 });
         for len in (1..bytes.len()).step_by(bytes.len() / 40 + 1).chain([bytes.len() - 1]) {
             println!("{} cut to {len}", path.display());
             assert_fails(read(bytes[..len].into()), Format, "truncated");

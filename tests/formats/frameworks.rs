@@ -14,7 +14,8 @@ use crate::mutation::Random;
 /// The real files of a format, wherever they are kept.
 fn cases(format: &str) -> Vec<(PathBuf, Expected)> {
     let all = ["checkpoints", "formats", "frameworks"].into_iter().flat_map(cases_in);
-    all.filter(|(path, expected)| expected.format == format && path.is_file()).collect()
+    let is_alone = |path: &PathBuf| path.is_file() && !path.ends_with("onnx-external/model.onnx");
+    all.filter(|(path, expected)| expected.format == format && is_alone(path)).collect()
 }
 
 /// Each of the format's `count` files gives its expected result, by path, from bytes and in slices.

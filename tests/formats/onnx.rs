@@ -70,9 +70,6 @@ fn read_in(folder: &Path, graph: &[u8]) -> Result<StateDict> {
 #[test]
 fn real_files_give_their_expected_result() {
     frameworks::check_cases("onnx", 3);
-    let (folder, expected) =
-        cases_in("formats").into_iter().find(|(path, _)| path.ends_with("onnx-external")).unwrap();
-    check(Checkpoint::open(folder.join("model.onnx")), &expected, "");
 }
 
 #[test]

@@ -27,8 +27,16 @@ fn joined([a, b, c, d]: [u8; 4], [e, f, g, h]: [u8; 4]) -> [u8; 8] {
 /// Writes a run, with each element negated whose bit is set in `signs`.
 #[inline(always)]
 fn put_signed(out: &mut Out, run: usize, scale: f32, point: [u8; 8], signs: u8) {
-    let sign = |n: usize| if u32::from(signs) & 1 << n == 0 { 1.0 } else { -1.0 };
-    put::<8>(out, run, |n| scale * f32::from(point[n]) * sign(n));
+    static FACTORS: [[f32; 8]; 256] = {
+        let (mut factors, mut n) = ([[1.0; 8]; 256], 0);
+        while n < 8 * 256 {
+            factors[n / 8][n % 8] = if (n / 8) >> (n % 8) & 1 == 0 { 1.0 } else { -1.0 };
+            n += 1;
+        }
+        factors
+    };
+    let factors = FACTORS[usize::from(signs)];
+    put::<8>(out, run, |n| scale * f32::from(point[n]) * factors[n]);
 }
 
 /// Seven stored signs, and the eighth that makes the number of negative ones even.

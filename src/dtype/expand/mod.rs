@@ -11,7 +11,8 @@ mod simple;
 
 use half::f16;
 
-use super::{DType, vectorised};
+use super::DType;
+use super::vectors::{fetch_ahead, vectorised};
 
 /// Little-endian `f32`s, at any address.
 type Out = [[u8; 4]];
@@ -69,8 +70,14 @@ pub(super) fn expand(dtype: DType, src: &[u8], dst: &mut [u8]) {
 /// Writes the `group`th run of `N` values.
 #[inline(always)]
 fn put<const N: usize>(out: &mut Out, group: usize, value: impl Fn(usize) -> f32) {
-    for (n, out) in out[group * N..][..N].iter_mut().enumerate() {
+    let out = &mut out[group * N..][..N];
+    (0..N / 16).for_each(|line| fetch_ahead(&out[16 * line]));
+    for (n, out) in out.iter_mut().enumerate() {
         *out = value(n).to_le_bytes();
+    }
+    // Or the compiler takes one value from each of several runs for a vector, at a third of the speed.
+    if N >= 8 {
+        std::hint::black_box(());
     }
 }
 

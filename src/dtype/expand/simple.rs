@@ -6,9 +6,13 @@
 use super::narrow::{finite, power_of_two};
 use super::{Out, bytes, f16_at, field, put, u32_at};
 
-/// The values of `f4`, doubled, and with no negative zero.
-static DOUBLED_F4: [f32; 16] =
-    [0., 1., 2., 3., 4., 6., 8., 12., 0., -1., -2., -3., -4., -6., -8., -12.];
+/// The value of an `f4`, doubled, and with no negative zero: 0, 1, 2, 3, 4, 6, 8, 12, 0, -1 and so on.
+#[inline(always)]
+fn doubled_f4(code: i32) -> f32 {
+    let size = code & 7;
+    let size = size + (size - 4).max(0) + 2 * (size - 6).max(0);
+    (if code < 8 { size } else { -size }) as f32
+}
 
 /// The levels of the `IQ4` types, which lie closer together near zero.
 pub(super) static UNEVEN: [f32; 16] =
@@ -98,7 +102,7 @@ pub(super) fn iq4_nl(block: &[u8; 18], out: &mut Out) {
 #[inline(always)]
 pub(super) fn mxfp4(block: &[u8; 17], out: &mut Out) {
     let half_scale = power_of_two(i32::from(block[0]) - 128);
-    nibbles::<16>(bytes(block, 1), out, |_, code| half_scale * DOUBLED_F4[code as usize]);
+    nibbles::<16>(bytes(block, 1), out, |_, code| half_scale * doubled_f4(code));
 }
 
 /// Each 16 elements have a scale that is an `f8_e4m3` without its sign. Its NaN counts as zero.
@@ -108,6 +112,6 @@ pub(super) fn nvfp4(block: &[u8; 36], out: &mut Out) {
     for (group, &code) in block[..4].iter().enumerate() {
         let half_scale = if code == 0x7f { 0.0 } else { HALVED[usize::from(code & 0x7f)] };
         let (codes, out) = (bytes::<8>(block, 4 + 8 * group), &mut out[16 * group..]);
-        nibbles(codes, out, |_, code| half_scale * DOUBLED_F4[code as usize]);
+        nibbles(codes, out, |_, code| half_scale * doubled_f4(code));
     }
 }
