@@ -13,7 +13,9 @@ impl Block {
     /// The bytes of the blocks that hold `elements`, or `usize::MAX` if that is too many.
     #[inline]
     pub fn bytes_of(self, elements: usize) -> usize {
-        elements.div_ceil(self.elements).saturating_mul(self.bytes)
+        // A division for each leaf shows in the time of a walk.
+        let blocks = if self.elements > 1 { elements.div_ceil(self.elements) } else { elements };
+        blocks.saturating_mul(self.bytes)
     }
 
     /// The elements in the whole blocks of `bytes`.

@@ -38,7 +38,7 @@ pub fn refill(
     tree: &mut (impl DeviceResident + ?Sized),
     mut choose: impl FnMut(&KeyPath, Leaf<'_>) -> Option<Init>,
 ) -> Result<()> {
-    let hold = hold(tree)?;
+    let _hold = hold(tree)?;
     let leaves = Inventory::of_leaves(tree)?;
     let (mut ids, mut orders) = (Vec::new(), Vec::new());
     for leaf in leaves.iter().filter(|leaf| !leaf.tensor.is_offloaded()) {
@@ -49,8 +49,9 @@ pub fn refill(
         }
     }
     let mut patch = Patch::new(ids, make(&orders)?);
+    let has_packed = leaves.iter().any(|leaf| leaf.tensor.is_packed());
     drop(leaves);
-    if hold.has_packed {
+    if has_packed {
         patch.write_packed(tree)?;
     }
     patch.apply(tree)

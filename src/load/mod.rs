@@ -47,12 +47,14 @@ impl Load {
         let first = tree::hold(tree)?;
         let is_large = first.leaves >= MANY;
         // In place, they would find the leaves empty. And packed leaves are written in place.
-        let mut hold = (self.in_place || first.has_packed || !first.has_nodes()).then_some(first);
+        let has_packed = || tree::find_leaf(tree, |leaf| leaf.is_packed().then_some(())).is_some();
+        let mut hold = (self.in_place || !first.has_nodes() || has_packed()).then_some(first);
         let list = || Inventory::take(tree, |_, _| Ok(()));
         let (catalog, inventory) = engine::join(is_large, || self.origin.open(), list);
         let (catalog, mut inventory) = (catalog?, inventory?);
         loop {
             let outline = hold.is_none().then(|| inventory.outline());
+            let writes_packed = inventory.leaves.iter().any(|leaf| leaf.tensor.is_packed());
             let mut mismatch = Mismatch::default();
             let expanded = expansion::Expanded::for_leaves(self, &catalog, &inventory.leaves);
             let selection = Selection::new(self, &catalog, expanded, &mut mismatch)?;
@@ -74,7 +76,7 @@ impl Load {
                     continue;
                 }
             }
-            if hold.as_ref().is_some_and(|hold| hold.has_packed) {
+            if writes_packed {
                 patch.write_packed(tree)?;
             }
             patch.apply_loaded(tree, &selection.settings, |path, mut field| {

@@ -22,7 +22,6 @@ pub(crate) struct Hold {
     /// The node at which the last attempt met another thread.
     contended: Option<Arc<Gate>>,
     pub leaves: usize,
-    pub has_packed: bool,
 }
 
 /// Reserves a tree, all of which must be changeable.
@@ -53,7 +52,7 @@ pub(super) fn accept_mut(
 
 impl Hold {
     fn new(access: Access) -> Self {
-        Self { access, passes: Vec::new(), contended: None, leaves: 0, has_packed: false }
+        Self { access, passes: Vec::new(), contended: None, leaves: 0 }
     }
 
     /// Whether the tree has a `Shared` node.
@@ -86,14 +85,13 @@ impl Hold {
         tree: &(impl DeviceResident + ?Sized),
         strict: bool,
     ) -> Result<Option<Arc<Gate>>> {
-        let (mut leaves, mut has_packed) = (0, false);
-        let count = &mut Each(|_: &KeyPath, leaf: Leaf<'_>| {
+        let mut leaves = 0;
+        let count = &mut Each(|_: &KeyPath, _: Leaf<'_>| {
             leaves += 1;
-            has_packed |= leaf.is_packed();
             Ok(())
         });
         let walked = Walker::run(tree, count, Purpose::Hold { hold: self, strict });
-        (self.leaves, self.has_packed) = (leaves, has_packed);
+        self.leaves = leaves;
         self.contended.take().map_or(walked.map(|()| None), |gate| Ok(Some(gate)))
     }
 
