@@ -18,7 +18,7 @@ use foldhash::{HashMap, HashSet, HashSetExt};
 pub(crate) use self::chunks::{Chunk, Chunked, Filter};
 pub(crate) use self::computed::Formula;
 pub(crate) use self::contents::{Contents, Stored, TensorBytes};
-pub(crate) use self::quantized::{Quantized, Weight};
+pub(crate) use self::quantized::{Quantized, Weight, scales_activations};
 use self::read::{Held, Recipe, Verified};
 pub(crate) use self::view::View;
 use crate::dtype::byte_len;
@@ -36,6 +36,8 @@ pub(crate) struct Catalog {
     pub name: String,
     /// The file or folder that the user named, if there is one.
     pub path: Option<PathBuf>,
+    /// It is a member of a tar or zip file, so the files beside `path` say nothing about it.
+    pub is_in_archive: bool,
     pub inputs: Vec<Input>,
     pub blobs: Vec<Blob>,
     pub entries: Vec<Entry>,

@@ -6,7 +6,8 @@ use foldhash::HashMap;
 
 use super::read::Job;
 use super::recipe::Recipe;
-use super::{Catalog, Entry};
+use super::{Catalog, Entry, View};
+use crate::dtype::DType;
 use crate::error::{Error, Quoted, Result, err};
 use crate::path::parent_and_name;
 
@@ -27,6 +28,20 @@ pub(crate) struct Weight {
     pub stored: Vec<usize>,
 }
 
+pub(crate) fn scales_activations(key: &str) -> bool {
+    const NAMES: [&str; 8] = [
+        "input_scale",
+        "activation_scale",
+        "act_scale",
+        "output_scale",
+        "q_scale",
+        "k_scale",
+        "v_scale",
+        "kv_scale",
+    ];
+    NAMES.contains(&parent_and_name(key).1)
+}
+
 impl Quantized {
     /// The error for whoever wants real values, if some cannot be had.
     pub fn refusal(&self) -> Option<Error> {
@@ -37,59 +52,62 @@ impl Quantized {
 
 impl Catalog {
     /// Fails if the jobs widen codes and leave their scales behind. Those would pass for weights.
-    pub fn check_scaled<'a>(&self, jobs: impl Iterator<Item = &'a Job<'a>>) -> Result<()> {
+    pub fn check_scaled<'a>(&self, jobs: impl Iterator<Item = &'a Job<'a>> + Clone) -> Result<()> {
         let Quantized { weights, unknown, .. } = &self.quantized;
-        if weights.is_empty() && unknown.is_none() {
-            return Ok(());
-        }
-        // Where the views that are read start, and those among them whose codes get a wider type.
-        let (mut read, mut widened) = (BTreeSet::new(), BTreeSet::new());
         // A weight's own formula has its scales.
-        for job in jobs.filter(|job| weights.get(job.key).is_none_or(|it| it.recipe != *job.recipe))
-        {
-            for view in job.recipe.views() {
-                read.insert((view.blob, view.offset));
-                let is_widened = view.dtype.is_narrow() && view.dtype != job.dtype;
-                widened.extend(is_widened.then_some((view.blob, view.offset)));
-            }
-        }
+        let jobs =
+            jobs.filter(|job| weights.get(job.key).is_none_or(|it| it.recipe != *job.recipe));
+        let views = jobs.flat_map(|job| job.recipe.views().map(|view| (view, job.dtype)));
+        let start = |(view, _): (&View, DType)| (view.blob, view.offset);
+        let is_widened = |&(view, to): &(&View, DType)| view.dtype.is_narrow() && view.dtype != to;
+        let widened: BTreeSet<_> = views.clone().filter(is_widened).map(start).collect();
         if widened.is_empty() {
             return Ok(());
         }
+        let read: BTreeSet<_> = views.map(start).collect();
         let is_among = |starts: &BTreeSet<_>, entry: &Entry| {
             let view = entry.recipe.first_view();
             starts.range((view.blob, view.offset)..(view.blob, view.bytes().end)).next().is_some()
         };
         let is_codes = |it: &&Entry| it.recipe.dtype().is_narrow() && it.recipe.shape().len() > 1;
-        let mut codes =
-            self.entries.iter().filter(is_codes).filter(|it| is_among(&widened, it)).peekable();
+        let codes = self.entries.iter().filter(is_codes).filter(|it| is_among(&widened, it));
 
-        // In a scheme that is not known, any other tensor of the layer may be a scale.
         let mut layers = HashMap::<&str, Vec<usize>>::default();
-        if unknown.is_some() && codes.peek().is_some() {
-            for (n, entry) in self.entries.iter().enumerate() {
-                layers.entry(parent_and_name(&entry.key).0).or_default().push(n);
-            }
+        for (n, entry) in self.entries.iter().enumerate() {
+            layers.entry(parent_and_name(&entry.key).0).or_default().push(n);
         }
-        for entry in codes {
-            let known = weights.get(&entry.key).map(|weight| &weight.stored);
-            let Some(parts) = known.or_else(|| layers.get(parent_and_name(&entry.key).0)) else {
-                continue;
+        for Entry { key, .. } in codes {
+            let known = weights.get(key).map(|weight| &weight.stored);
+            let may_scale = |other: &str| match (known, unknown) {
+                (Some(_), _) => true,
+                // In a scheme that is not known, so may any other tensor of the layer.
+                (None, Some(_)) => parent_and_name(other).1 != "bias" && !scales_activations(other),
+                (None, None) => {
+                    other.strip_prefix(&**key).is_some_and(|it| it.starts_with("_scale"))
+                }
             };
-            let is_bias = |part: &&Entry| parent_and_name(&part.key).1 == "bias";
-            let others = parts.iter().map(|&n| &self.entries[n]).filter(|it| it.key != entry.key);
-            let mut scales = others.filter(|part| !is_bias(part)).peekable();
-            if scales.peek().is_none() || !scales.all(|scale| is_among(&read, scale)) {
-                let key = Quoted(&entry.key);
-                let cause = self.quantized.refusal().filter(|_| known.is_none());
-                let unscaled = || {
+            let parts = known.unwrap_or(&layers[parent_and_name(key).0]).iter();
+            let others = parts.map(|&n| &self.entries[n]).filter(|other| other.key != *key);
+            let scales: Vec<_> = others.filter(|other| may_scale(&other.key)).collect();
+            let unread = scales.iter().find(|scale| !is_among(&read, scale));
+            let error = match (unread, self.quantized.refusal().filter(|_| known.is_none())) {
+                (None, Some(refusal)) if scales.is_empty() => refusal.at(key),
+                (None, _) => continue,
+                (Some(_), Some(refusal)) => refusal.at(key),
+                (Some(scale), None) => {
+                    let cure = match known {
+                        Some(_) => "read both, or let no source name the scale",
+                        None => "read both, or open the checkpoint beside its `config.json`",
+                    };
                     err!(
                         Mismatch,
-                        "{key} would be read without its scales; read those too, or leave them out of the sources"
+                        "{} would be read without its scale {}; {cure}",
+                        Quoted(key),
+                        Quoted(&scale.key)
                     )
-                };
-                return Err(cause.map_or_else(unscaled, |it| it.at(&entry.key)).context(self));
-            }
+                }
+            };
+            return Err(error.context(self));
         }
         Ok(())
     }

@@ -39,7 +39,7 @@ impl Recipe {
     }
 
     /// Every view that is read, in no particular order.
-    pub fn views(&self) -> impl Iterator<Item = &View> {
+    pub fn views(&self) -> impl Iterator<Item = &View> + Clone {
         let mut pending = SmallVec::<[&Self; 4]>::from_slice(&[self]);
         std::iter::from_fn(move || {
             loop {

@@ -133,7 +133,9 @@ fn open_resolved(path: &Path, limit: Option<u64>) -> Result<(Format, Catalog)> {
     };
     let (format, mut catalog) =
         finish(catalog?, &budget).map_err(|error| error.context(path.display()))?;
-    if matches!(format, Format::Safetensors | Format::Torch | Format::TorchLegacy) {
+    let may_have_config =
+        matches!(format, Format::Safetensors | Format::Torch | Format::TorchLegacy);
+    if may_have_config && !catalog.is_in_archive {
         quantized::describe(&mut catalog, path)?;
     }
     Ok((format, catalog))
@@ -151,13 +153,14 @@ pub(crate) fn open_input(input: Input, limit: Option<u64>) -> Result<(Format, Ca
 /// metadata, for they may span shards.
 fn read(mut input: Input, mut path: Option<&Path>, budget: &Budget) -> Result<(Format, Catalog)> {
     budget.add_file(input.len());
-    let (mut name, mut beside) = (input.to_string(), Vec::new());
+    let (mut name, mut beside, mut is_in_archive) = (input.to_string(), Vec::new(), false);
     for _ in 0..=archive::LAYERS {
         let file_name = name.rsplit(std::path::is_separator).next().unwrap_or_default();
         let blame = |error: Error| error.context(&input);
         match parse(&input, file_name, path, budget).map_err(blame)? {
             Parsed::Checkpoint(format, mut catalog) => {
                 catalog.skipped.append(&mut beside);
+                catalog.is_in_archive = is_in_archive;
                 // A reader numbers the further inputs that it adds from 1.
                 catalog.inputs.insert(0, input);
                 return Ok((format, *catalog));
@@ -166,7 +169,7 @@ fn read(mut input: Input, mut path: Option<&Path>, budget: &Budget) -> Result<(F
                 let member = archive::only_checkpoint(members, &mut beside).map_err(blame)?;
                 input = archive::open(input, &member, budget)?;
                 // The files beside an archive are not those beside its member.
-                (name, path) = (member.name, None);
+                (name, path, is_in_archive) = (member.name, None, true);
             }
             Parsed::Gzip => input = archive::gunzip(&input, budget).map_err(blame)?,
         }

@@ -23,17 +23,26 @@ impl<'a> Expanded<'a> {
         }
         let keys =
             leaves.iter().flat_map(|it| saved_keys(&it.names).map(|key| (key, it.tensor.dtype())));
-        Self::new(load, catalog, &keys.collect(), |_| true)
+        Self::new(load, catalog, &keys.collect(), |_, _| true)
     }
 
-    /// With no leaves to ask, those that the options expand, and those that a closure computes with.
+    /// With no leaves to ask, those that the options expand or part from their scales, and those
+    /// that a closure computes with.
     pub fn for_listing(load: &Load, catalog: &'a Catalog) -> Self {
         if catalog.quantized.weights.is_empty() {
             return Self::default();
         }
         let computed = patterns(load.sources.iter().flat_map(|(_, source)| source.computed_keys()));
-        let is_chosen =
-            |key: &str| load.expand.matches(key) || computed.iter().any(|it| it.matches(key));
+        let is_dropped = |&entry: &usize| load.key_for(&catalog.entries[entry].key).is_none();
+        let is_chosen = |key: &str, weight: &Weight| {
+            let dropped = weight.stored.iter().filter(|it| is_dropped(it)).count();
+            // Ignoring all of a weight's parts is ignoring the weight.
+            let is_kept =
+                !load.ignores(key) && (dropped < weight.stored.len() || !load.only.is_empty());
+            load.expand.matches(key)
+                || (is_kept && dropped > 0)
+                || computed.iter().any(|it| it.matches(key))
+        };
         Self::new(load, catalog, &HashMap::default(), is_chosen)
     }
 
@@ -41,7 +50,7 @@ impl<'a> Expanded<'a> {
         load: &Load,
         catalog: &'a Catalog,
         leaves: &HashMap<&str, DType>,
-        is_chosen: impl Fn(&str) -> bool,
+        is_chosen: impl Fn(&str, &Weight) -> bool,
     ) -> Self {
         let sources = patterns(load.sources.iter().flat_map(|(_, source)| source.keys()));
         let is_wanted = |entry: usize, weight: Option<&str>| {
@@ -55,7 +64,7 @@ impl<'a> Expanded<'a> {
         };
         let weights = catalog.quantized.weights.iter().map(|(key, weight)| (&**key, weight));
         let weights: Vec<_> = weights
-            .filter(|(key, _)| load.renamed(key).is_none_or(|key| is_chosen(&key)))
+            .filter(|(key, it)| load.renamed(key).is_none_or(|key| is_chosen(&key, it)))
             .filter(|(key, it)| !it.stored.iter().any(|&entry| is_wanted(entry, Some(key))))
             .collect();
         let mut hidden: HashSet<_> =

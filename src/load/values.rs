@@ -11,7 +11,7 @@ use super::selection::{Selected, Selection};
 use crate::catalog::Catalog;
 use crate::catalog::read::read_scalars;
 use crate::error::Result;
-use crate::path::{KeyPath, below, joined};
+use crate::path::{KeyPath, below, index, joined};
 use crate::tree::{DeviceResident, Leaf, Value, Visitor};
 use crate::value::{Plain, find, find_among, flattened, with_lists};
 
@@ -84,7 +84,18 @@ impl<'a> Values<'a> {
         });
         let (rests, arrays): (Vec<_>, Vec<_>) =
             all.iter().filter_map(|&array| Some((below(array.0, key)?, array))).unzip();
-        if arrays.is_empty() {
+        // An item of another kind must not go missing from a list.
+        let has_other_item = || {
+            let skipped = self.load.skipped(self.catalog);
+            let tensors = self.selection.tensors.iter();
+            let others = tensors
+                .filter(|(_, it)| !self.catalog.is_short_array(self.selection.recipe(it.tensor)));
+            let others = others.map(|(key, _)| key).chain(skipped.iter().map(|(key, _)| key));
+            others
+                .filter_map(|other| below(other, key))
+                .any(|rest| rest.split('.').any(|it| index(it).is_some()))
+        };
+        if arrays.is_empty() || has_other_item() {
             return Ok(None);
         }
         let lists: Vec<_> = rests.into_iter().zip(self.read(&arrays, used)?).collect();

@@ -9,6 +9,7 @@ use crate::engine::{Observer, Piece};
 use crate::error::Result;
 use crate::load::{Listing, Load};
 use crate::memory::grow_to;
+use crate::tensor::Role;
 
 /// Copies a checkpoint of any format into one that can be saved, with its ties, plain values,
 /// settings and metadata.
@@ -52,7 +53,10 @@ pub fn convert(from: impl Into<Load>, to: impl Into<Save>) -> Result<()> {
 }
 
 fn contents<'a>(listing: &Listing<'a>) -> Contents<'a> {
-    let describe = |job: usize| (listing.jobs[job].dtype, listing.jobs[job].recipe.shape(), None);
+    let describe = |job: usize| {
+        let Job { dtype, recipe, .. } = listing.jobs[job];
+        (dtype, recipe.shape(), listing.catalog.is_short_array(recipe).then_some(Role::Buffer))
+    };
     let tensors = Stored::list(listing.keys(), describe);
     let metadata = listing.catalog.metadata.iter().map(|(k, v)| (&**k, &**v)).collect();
     let (values, settings) = (listing.values.clone(), listing.settings().collect());

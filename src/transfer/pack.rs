@@ -13,11 +13,11 @@ use crate::memory::Buffer;
 use crate::tensor::{AnyTensor, Role};
 use crate::tree::{self, DeviceResident, Inventory, Item, LeafId, TensorMut, change_leaves};
 
-/// The parameters of one device and dtype in a [packed](DeviceResident::pack) tree, and their
+/// The trainable parameters of one device and dtype in a [packed](DeviceResident::pack) tree, and their
 /// gradients: two tensors of one axis.
 ///
 /// Each parameter starts at a multiple of 256 bytes. The elements in between start as zeros, and
-/// belong to no parameter. Frozen parameters are included.
+/// belong to no parameter.
 #[derive(Debug)]
 pub struct Flat<'a> {
     tensors: &'a mut [AnyTensor; 2],
@@ -47,7 +47,7 @@ impl<'a> Flat<'a> {
     }
 }
 
-/// The parameters of each memory and dtype.
+/// The parameters of each memory and dtype, in the order in which they lie if they are packed.
 fn groups(tree: &impl DeviceResident) -> Result<Vec<Vec<Item>>> {
     let mut groups = IndexMap::<_, Vec<_>>::new();
     for leaf in Inventory::of_leaves(tree)? {
@@ -58,6 +58,10 @@ fn groups(tree: &impl DeviceResident) -> Result<Vec<Vec<Item>>> {
                 .or_default()
                 .push(leaf);
         }
+    }
+    let place = |leaf: &Item| leaf.tensor.buffer().ok().map(|it| (it.position(), it.len()));
+    for group in groups.values_mut().filter(|group| group.iter().all(|it| it.tensor.is_packed())) {
+        group.sort_by_key(place);
     }
     Ok(groups.into_values().collect())
 }
@@ -82,7 +86,8 @@ fn gradient(leaf: &Item) -> Option<&AnyTensor> {
 pub(crate) fn pack(tree: &mut impl DeviceResident) -> Result<()> {
     let _hold = tree::hold(tree)?;
     let (mut ids, mut packed) = (Vec::new(), Vec::new());
-    for group in groups(tree)?.into_iter().filter(|group| !is_packed(group)) {
+    for mut group in groups(tree)?.into_iter().filter(|group| !is_packed(group)) {
+        group.sort_by_key(|leaf| !leaf.as_leaf().is_trainable());
         let pack = |tensor: fn(&Item) -> Option<&AnyTensor>| {
             let item = |leaf| {
                 let source = tensor(leaf).map(AnyTensor::buffer).transpose();
@@ -131,7 +136,17 @@ pub(crate) fn for_each_flat(
             "{path} and the {dtype} parameters beside it are not packed; call `pack`"
         );
     }
-    groups.into_iter().try_for_each(|group| lend(tree, group, &mut each))
+    let mut runs = Vec::new();
+    for group in groups {
+        runs.push(Vec::new());
+        for leaf in group {
+            match runs.last_mut() {
+                Some(run) if leaf.as_leaf().is_trainable() => run.push(leaf),
+                _ => runs.push(Vec::new()),
+            }
+        }
+    }
+    runs.into_iter().filter(|run| !run.is_empty()).try_for_each(|run| lend(tree, run, &mut each))
 }
 
 /// Calls `each` with a group's two buffers. The leaves give up their bytes meanwhile, since

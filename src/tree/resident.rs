@@ -249,6 +249,8 @@ pub trait DeviceResident {
 
     /// Calls a closure on each buffer of a [packed](Self::pack) tree, as one tensor.
     ///
+    /// Frozen parameters are left out. One that was frozen since packing parts its buffer in two.
+    ///
     /// ```
     /// use paramtree::{DeviceResident, Param, ndarray::array};
     ///

@@ -54,7 +54,10 @@ fn every_dtype_comes_back_bit_for_bit() {
             let expected = |&byte: &u8| if dtype == DType::Bool { byte.min(1) } else { byte };
             assert_eq!(tensor.dtype(), dtype);
             assert!(
-                tensor.to_bytes()?.into_iter().eq(every_16_bits.iter().map(expected)),
+                tensor
+                    .to_bytes()?
+                    .into_iter()
+                    .eq(every_16_bits[..tensor.byte_len()].iter().map(expected)),
                 "{dtype}"
             );
         }

@@ -306,3 +306,24 @@ fn a_full_gpu_still_lets_a_packed_tree_be_listed_and_copied_elsewhere() {
         Ok(())
     });
 }
+
+#[test]
+fn a_flat_update_leaves_frozen_parameters_alone() -> Outcome {
+    let mut model = vec![Param::from(Array1::<f32>::ones(3)); 5];
+    let paths = |model: &mut Vec<Param<f32, Ix1>>| -> Outcome<Vec<String>> {
+        let mut flats = Vec::new();
+        model.for_each_flat(|mut flat| {
+            flats.push(flat.offsets().map(|(path, _)| path).collect());
+            flat.values_and_grads().0.view_mut::<f32>().map(|mut all| all *= 2.0)
+        })?;
+        Ok(flats)
+    };
+    model[1].set_trainable(false);
+    let before = model.pack()?[3].view()?.as_ptr();
+    assert_eq!(paths(&mut model)?, ["0234"]);
+    model[3].set_trainable(false);
+    assert_eq!(paths(model.pack()?)?, ["02", "4"]);
+    let firsts: Vec<_> = model.iter().map(|param| param.view().unwrap()[0]).collect();
+    assert_eq!((firsts, model[3].view()?.as_ptr()), (vec![4.0, 1.0, 4.0, 2.0, 4.0], before));
+    Ok(())
+}

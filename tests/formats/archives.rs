@@ -152,3 +152,10 @@ fn hostile_lengths_in_a_tar_archive_are_not_believed() {
         }
     });
 }
+
+#[test]
+fn gzip_may_be_several_streams_and_padded() {
+    let model = model();
+    let (front, back) = model.split_at(100);
+    assert_eq!(read([gzip(front), gzip(back), vec![0; 512]].concat()).unwrap().len(), 1);
+}

@@ -36,10 +36,8 @@ fn a_copy_has_the_same_values_types_and_blocks() -> Result<()> {
     convert(data(LLAMA), Save::new(&between).dtype(DType::F32))?;
     convert(&between, Save::new(&copy).dtype(DType::F16))?;
     let (copy, original) = (StateDict::scan(&copy)?, StateDict::scan(data(LLAMA))?);
-    assert!(
-        copy.plain_values()
-            .eq(original.plain_values().filter(|(key, _)| *key != "general.file_type"))
-    );
+    let changed = copy.plain_values().zip(original.plain_values()).filter(|(a, b)| a != b);
+    assert!(changed.map(|(value, _)| value).eq([("general.file_type", &Plain::Int(1))]));
     // llama.cpp stops at a norm of any other type.
     let dtypes = ["output.weight", "output_norm.weight"].map(|key| copy[key].dtype());
     assert_eq!(dtypes, [DType::F16, DType::F32]);

@@ -7,7 +7,6 @@ use paramtree::ErrorKind::{Format, Io, Limit};
 use paramtree::{Checkpoint, DType, Result, StateDict};
 
 use crate::capped::capped;
-use crate::conformance::{cases_in, check};
 use crate::frameworks::{self, assert_refused, counting_reads};
 use crate::{assert_fails, data, read};
 

@@ -201,3 +201,48 @@ fn hostile_chains_of_objects_are_named_where_they_get_too_deep() {
         assert_eq!(unreadable, [(&*["a"; 51].join("."), "numpy.ndarray inside m.Box")]);
     });
 }
+
+#[test]
+fn a_list_of_short_arrays_is_not_cut_short_by_another_item() {
+    #[derive(Default, DeviceResident)]
+    struct Run {
+        #[resident(persistent)]
+        history: Vec<Vec<u8>>,
+    }
+
+    let history = tuple([vector(&[1]), vector(&[2]), call("pathlib", "Path", [])]);
+    let file = Checkpoint::from_bytes(torch(&dict([(string("history"), history)]))).unwrap();
+    assert_fails(Run::default().load(file), Mismatch, "`history`");
+}
+
+#[test]
+fn a_bias_beside_numpys_matrices_is_a_weight_and_a_setting_is_not_narrowed() {
+    let floats = |shape: &[i64]| {
+        let mut opcodes = array(shape, bytes(&[0x3f; 8]));
+        let code = opcodes.windows(2).position(|it| it == b"u1").unwrap();
+        opcodes[code..][..2].copy_from_slice(b"f4");
+        opcodes
+    };
+    let file = |other| {
+        Checkpoint::from_bytes(pickle(&dict([(string("b"), floats(&[2])), (string("w"), other)])))
+    };
+    let weights = Load::new(file(floats(&[1, 2])).unwrap()).ignore("w");
+    assert_fails(paramtree::StateDict::new().load(weights), Mismatch, "`b`");
+
+    let folder = tempfile::tempdir().unwrap();
+    let narrowed = paramtree::Save::new(&folder).dtype(paramtree::DType::F16);
+    paramtree::convert(file(int(1)).unwrap(), narrowed).unwrap();
+    assert_eq!(
+        Checkpoint::open(&folder).unwrap().read("b").unwrap().to_bytes().unwrap(),
+        [0x3f; 8]
+    );
+}
+
+#[test]
+fn an_object_under_too_many_keys_still_has_its_shortest() {
+    let first =
+        [object(dict([(string("w"), tensor("0", 0, &[1], &[1]))])), b"q\x01".into()].concat();
+    let hooks = tuple([first].into_iter().chain(vec![b"h\x01".to_vec(); 15]));
+    let file = torch(&dict([(string("hooks"), hooks), (string("ema"), b"h\x01".into())]));
+    assert!(Checkpoint::from_bytes(file).unwrap().read("ema.w").is_ok());
+}

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use paramtree::float8::F8E4M3;
 use paramtree::ndarray::{Array, Array2, Ix2, s};
 use paramtree::{
     AnyTensor, Checkpoint, DType, DeviceResident, ErrorKind, Load, Result, Save, Source, StateDict,
@@ -105,8 +106,8 @@ fn a_model_with_leaves_for_the_scales_gets_what_is_stored() -> Result<()> {
     let path = data("formats/hf-fp8-block");
     let mut widened = floats_for(&Vec::from_iter(StateDict::scan(&path)?.keys()));
     widened.load(&path)?;
-    let codes = Checkpoint::from_bytes(fs::read(path.join("model.safetensors"))?)?;
-    assert_eq!(hash(&widened[WEIGHT]), hash(&codes.read_as(WEIGHT, DType::F32)?));
+    let codes = Checkpoint::open(&path)?.read(WEIGHT)?.to_array::<F8E4M3>()?;
+    assert_eq!(widened[WEIGHT].view()?, codes.mapv(|code| code.to_f32()));
     Ok(())
 }
 
@@ -324,11 +325,7 @@ fn codes_are_never_widened_while_their_scale_stays_behind() -> Result<()> {
     let renamed = Load::new(data("formats/hf-fp8-block"))
         .allow_unused("*")
         .source("q.*", format!("{LAYER}.*"));
-    assert_fails(
-        floats_for(&["q.weight"]).load(renamed),
-        ErrorKind::Mismatch,
-        "without its scales",
-    );
+    assert_fails(floats_for(&["q.weight"]).load(renamed), ErrorKind::Mismatch, "without its scale");
     Ok(())
 }
 
@@ -359,5 +356,41 @@ fn gptqmodel_lowers_a_whole_word_of_zeros() -> Result<()> {
     });
     let weight = Checkpoint::open(&folder)?.read("l.weight")?;
     assert_eq!(weight.view::<f32>()?.slice(s![.., 0]).to_vec(), [0., 5., 0., 3., 4., 5., 6., 7.]);
+    Ok(())
+}
+
+#[test]
+fn a_copy_never_has_codes_that_have_lost_their_scale() -> Result<()> {
+    for case in ["hf-fp8-block", "hf-gptq", "hf-bnb-nf4"] {
+        let path = data("formats").join(case);
+        let expected = hash(&Checkpoint::open(&path)?.read_as(WEIGHT, DType::F32)?);
+        assert_eq!(hash(&StateDict::read(Load::new(&path).only("*.weight"))?[WEIGHT]), expected);
+    }
+    let path = data("formats/hf-fp8-block");
+    assert_eq!(
+        StateDict::scan(Load::new(&path).ignore("*_scale_inv"))?[WEIGHT].dtype(),
+        DType::F32
+    );
+
+    let (dict, file) = (
+        StateDict::read(&path)?,
+        Checkpoint::from_bytes(fs::read(path.join("model.safetensors"))?)?,
+    );
+    assert_fails(file.read_as(WEIGHT, DType::F32), ErrorKind::Mismatch, "config.json");
+    assert_fails(
+        floats_for(&[WEIGHT]).load(Load::new(dict).allow_unused("*")),
+        ErrorKind::Mismatch,
+        "weight_scale_inv",
+    );
+    Ok(())
+}
+
+#[test]
+fn the_config_beside_an_archive_is_not_that_of_its_member() -> Result<()> {
+    let folder = edited("hf-gptq", json!({}), |_| {});
+    let (member, archive) =
+        (fs::read(folder.path().join("model.safetensors"))?, folder.path().join("other.tar"));
+    fs::write(&archive, crate::build::tar(&[("model.safetensors", &member)]))?;
+    assert_fails(Checkpoint::open(archive)?.read(WEIGHT), ErrorKind::Mismatch, "no tensor");
     Ok(())
 }

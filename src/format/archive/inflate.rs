@@ -1,8 +1,8 @@
 //! Inflating a whole checkpoint into memory, within the budget for opening.
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
-use flate2::bufread::{DeflateDecoder, MultiGzDecoder};
+use flate2::bufread::{DeflateDecoder, GzDecoder};
 use rawzip::RangeReader;
 
 use crate::catalog::Blob;
@@ -17,17 +17,32 @@ const STEP: usize = 64 << 10;
 
 /// What the gzip file `input` holds.
 pub(in crate::format) fn gunzip(input: &Input, budget: &Budget) -> Result<Input> {
-    let compressed = BufReader::with_capacity(STEP, RangeReader::new(input, 0..input.len()));
-    let (mut stream, mut bytes) = (MultiGzDecoder::new(compressed), Vec::new());
-    // The length at the end of a gzip file has only 32 bits, and need not be true.
+    let mut compressed = BufReader::with_capacity(STEP, RangeReader::new(input, 0..input.len()));
+    let mut bytes = Vec::new();
+    // A file may be several streams in a row, and tar pads the last one with zeros.
+    while let Some(&first) = compressed.fill_buf().map_err(damaged)?.first() {
+        if first == 0 {
+            compressed.consume(1);
+        } else {
+            append(GzDecoder::new(&mut compressed), &mut bytes, budget)?;
+        }
+    }
+    bytes.shrink_to_fit();
+    Ok(Input::decoded(input.to_string(), bytes, input.stored_len()))
+}
+
+/// The length at the end of a gzip stream has only 32 bits, and need not be true.
+fn append(mut stream: impl Read, bytes: &mut Vec<u8>, budget: &Budget) -> Result<()> {
     loop {
-        let step = STEP.max(bytes.len() / 8);
-        spend(budget, step as u64)?;
-        (bytes.try_reserve_exact(step))
-            .map_err(|_| err!(OutOfMemory, "the host has no room to inflate it"))?;
-        if (&mut stream).take(step as u64).read_to_end(&mut bytes).map_err(damaged)? < step {
-            bytes.shrink_to_fit();
-            return Ok(Input::decoded(input.to_string(), bytes, input.stored_len()));
+        if bytes.len() == bytes.capacity() {
+            let step = STEP.max(bytes.len() / 8);
+            spend(budget, step as u64)?;
+            (bytes.try_reserve_exact(step))
+                .map_err(|_| err!(OutOfMemory, "the host has no room to inflate it"))?;
+        }
+        let room = bytes.capacity() - bytes.len();
+        if (&mut stream).take(room as u64).read_to_end(bytes).map_err(damaged)? < room {
+            return Ok(());
         }
     }
 }

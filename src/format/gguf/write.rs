@@ -52,14 +52,12 @@ impl Header {
     /// What GGUF has no type for becomes one of our records.
     fn values(&mut self, contents: &Contents<'_>) -> Result<()> {
         let (mut typed, mut records) = (Vec::new(), Vec::from_iter(settings_record(contents)));
-        // The copy of a split set is one file, and that of an expanded model has no block type.
-        let has_blocks = contents.tensors.iter().any(|tensor| tensor.dtype.is_quantized());
-        let is_stale = |&(key, value): &(&str, &Plain)| {
+        let file_type = file_type(&contents.tensors);
+        // The copy of a split set is one file.
+        for &(key, value) in contents.values.iter().filter(|(key, _)| !split::KEYS.contains(key)) {
             let names_blocks =
                 key == "general.file_type" && !matches!(value, Plain::Int(0 | 1 | 32));
-            split::KEYS.contains(&key) || (names_blocks && !has_blocks)
-        };
-        for &(key, value) in contents.values.iter().filter(|it| !is_stale(it)) {
+            let value = file_type.as_ref().filter(|_| names_blocks).unwrap_or(value);
             let read_as = contents.metadata.get(&*format!("{TYPE_PREFIX}{key}"));
             let read_as = read_as.and_then(|name| Kind::named(name));
             match read_as.filter(|kind| kind.holds(value)).or_else(|| Kind::usual(value)) {
@@ -135,6 +133,14 @@ impl Header {
         self.count(offset);
         Ok(())
     }
+}
+
+/// llama.cpp's number for a model of floats, if that is what an expansion has left.
+fn file_type(tensors: &[Stored<'_>]) -> Option<Plain> {
+    let has = |wanted: DType| tensors.iter().any(|tensor| tensor.dtype == wanted);
+    let number = [(DType::BF16, 32), (DType::F16, 1)].into_iter().find(|&(dtype, _)| has(dtype));
+    let is_expanded = !tensors.iter().any(|tensor| tensor.dtype.is_quantized());
+    is_expanded.then(|| Plain::Int(number.map_or(0, |(_, number)| number)))
 }
 
 /// The kind of `value` itself, given that of its innermost items.

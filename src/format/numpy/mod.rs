@@ -145,6 +145,9 @@ fn holds_arrays(pickle: &Pickle<'_>) -> bool {
 }
 
 fn read_array(input: &Input, blob: &Blob, budget: &Budget) -> Result<Array> {
+    /// More than parsing takes for each byte of a pickle.
+    const PARSED_BYTES: u64 = 64;
+
     let mut prefix = Prefix::new(input, blob, budget);
     let Header { len, descr: name, fortran_order, shape } = Header::read(&mut prefix)?;
     let unreadable =
@@ -169,7 +172,7 @@ fn read_array(input: &Input, blob: &Blob, budget: &Budget) -> Result<Array> {
         }
         Some(Descr::Text { .. } | Descr::Bytes { .. }) => unreadable("strings", false),
         // The arrays beside it can still be read.
-        Some(Descr::Object) if blob.len > prefix.limit() => {
+        Some(Descr::Object) if blob.len > prefix.limit().min(budget.left() / PARSED_BYTES) => {
             unreadable("pickled Python objects, longer than the limit on a pickle", true)
         }
         Some(Descr::Object) => Ok(Array::Objects(prefix.into_all()?, len as usize)),

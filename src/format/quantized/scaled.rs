@@ -6,22 +6,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Finder, element_count, floats, reinterpreted};
-use crate::catalog::Formula;
 use crate::catalog::read::Recipe;
+use crate::catalog::{Formula, scales_activations};
 use crate::dtype::{DType, Shape, vectorised};
 use crate::error::{Quoted, Result, bail};
-use crate::path::parent_and_name;
-
-const ACTIVATION_SCALES: [&str; 8] = [
-    "input_scale",
-    "activation_scale",
-    "act_scale",
-    "output_scale",
-    "q_scale",
-    "k_scale",
-    "v_scale",
-    "kv_scale",
-];
 
 /// `tiles` are what the config gives as the sizes of tiles: each a pair, or the width of one row's.
 pub(super) fn fp8(finder: &mut Finder<'_>, tiles: &[&Value]) -> Result<()> {
@@ -43,7 +31,7 @@ pub(super) fn fp8(finder: &mut Finder<'_>, tiles: &[&Value]) -> Result<()> {
             // A shard that is opened alone may lack it.
             if layer.is_some() && codes.dtype().is_narrow() && codes.shape().len() > 1 {
                 bail!(Format, "{} has no scale", Quoted(key));
-            } else if ACTIVATION_SCALES.contains(&parent_and_name(key).1) {
+            } else if scales_activations(key) {
                 finder.found.activation_scales.push(n);
             }
             continue;

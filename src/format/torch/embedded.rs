@@ -42,7 +42,7 @@ pub(super) fn find<'a>(
     origin: Origin<'a>,
     storages: &mut Storages<'_>,
 ) -> Result<Vec<u8>> {
-    let mut decoded = Vec::new();
+    let (mut decoded, has_tensors) = (Vec::new(), !storages.blobs.is_empty());
     let mut blob_of = |data: &[u8], range: Range<usize>| -> Result<Blob> {
         let (data, len) = (&data[range.clone()], range.len() as u64);
         if let Some(start) = origin.place_of(data) {
@@ -76,6 +76,13 @@ pub(super) fn find<'a>(
                 Err(kind) => Err(kind),
             };
             storages.arrays.insert(node, view);
+        }
+    }
+    // Where the matrices are NumPy's and not PyTorch's, the vectors of floats are weights too.
+    let arrays = || storages.arrays.values().flatten();
+    if !has_tensors && storages.embedded.is_empty() && arrays().any(|view| view.shape.len() > 1) {
+        for view in arrays().filter(|view| view.dtype.is_float() && view.shape.len() == 1) {
+            storages.blobs[view.blob].is_short_array = false;
         }
     }
     decoded.shrink_to_fit();

@@ -72,8 +72,8 @@ struct Walk<'p, 'a> {
     first_of_computed: HashMap<Option<usize>, usize>,
     /// See [`holders::find`]. A plain state dict never needs it.
     holders: Option<Vec<bool>>,
-    /// How often the node of each object has been taken apart.
-    entered: HashMap<Option<usize>, u8>,
+    /// How often the node of each object has been taken apart, and the least depth at which.
+    entered: HashMap<Option<usize>, (u8, usize)>,
     /// Nothing is being listed: we only ask whether something is a plain value.
     plain_only: bool,
 }
@@ -184,9 +184,12 @@ impl<'a> Walk<'_, 'a> {
         {
             return Ok(false);
         }
-        let times = self.entered.entry(self.pickle.node(value)).or_default();
-        *times = times.saturating_add(1);
-        Ok(*times <= OBJECT_KEYS)
+        let (node, depth) = (self.pickle.node(value), self.open.len());
+        let (times, least) = self.entered.entry(node).or_insert((0, depth));
+        // The shortest key is the one that a user knows, and the longer ones may be left out.
+        let is_shortest = depth < *least;
+        (*times, *least) = (times.saturating_add(1), depth.min(*least));
+        Ok(*times <= OBJECT_KEYS || is_shortest)
     }
 
     /// Lists an object that holds tensor data: its attributes by name, and other parts by number.
