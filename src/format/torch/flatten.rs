@@ -22,6 +22,9 @@ use crate::value::Plain;
 /// and its callbacks do, have more paths between them than could be listed.
 const OBJECT_KEYS: u8 = 16;
 
+/// Nearer to the root than this, an object also gets each key that is shorter than those it has.
+const SHORT_KEY_DEPTH: usize = 5;
+
 /// Objects that lie deeper are passed over, which leaves levels for the containers in the last.
 const OBJECT_DEPTH: usize = limits::NESTING / 2;
 
@@ -187,7 +190,7 @@ impl<'a> Walk<'_, 'a> {
         let (node, depth) = (self.pickle.node(value), self.open.len());
         let (times, least) = self.entered.entry(node).or_insert((0, depth));
         // The shortest key is the one that a user knows, and the longer ones may be left out.
-        let is_shortest = depth < *least;
+        let is_shortest = depth < (*least).min(SHORT_KEY_DEPTH);
         (*times, *least) = (times.saturating_add(1), depth.min(*least));
         Ok(*times <= OBJECT_KEYS || is_shortest)
     }
