@@ -2,11 +2,11 @@
 #![no_main]
 
 use paramtree::{Checkpoint, DeviceResident, Load, Save, StateDict};
-use paramtree_fuzz::{assert_same, read_file};
+use paramtree_fuzz::{accepted, assert_same, read_file};
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     let Some(dict) = read_file([b"GGUF", body].concat()) else { return };
-    StateDict::read(Load::new(&dict).expand()).expect("any bits are a block");
+    accepted(StateDict::read(Load::new(&dict).expand()));
 
     let folder = tempfile::tempdir().unwrap();
     // ggml has limits on names and axes that the reader does not.
