@@ -70,7 +70,7 @@ pub enum ErrorKind {
 pub enum CheckpointLeft {
     /// Whatever was there before, unchanged.
     Earlier,
-    /// The new checkpoint, whole, though it may not survive a power cut.
+    /// The new checkpoint, whole. It may not survive a power cut, or may lack the files beside it.
     New,
     /// No checkpoint. Only a save with [`atomic(false)`](crate::Save::atomic) can end so.
     Neither,
@@ -113,7 +113,7 @@ impl Error {
         match left {
             CheckpointLeft::Earlier => self,
             CheckpointLeft::New => {
-                self.context("the new checkpoint is in place, but may not survive a power cut")
+                self.context("the new checkpoint is in place, but its save did not finish")
             }
             CheckpointLeft::Neither => self.context("with `atomic(false)`, no checkpoint is left"),
         }

@@ -8,6 +8,7 @@ use crate::dtype::{DType, byte_len};
 use crate::engine::Piece;
 use crate::error::{Quoted, Result, bail, err};
 use crate::limits;
+use crate::store::StorePath;
 use crate::tensor::Role;
 use crate::value::Plain;
 
@@ -19,8 +20,17 @@ pub(crate) struct Contents<'a> {
     pub settings: Vec<(&'a str, &'a Plain)>,
     /// The user's metadata.
     pub metadata: BTreeMap<&'a str, &'a str>,
-    /// The folder of the checkpoint that this is a copy of.
-    pub origin: Option<&'a Path>,
+    pub original: Option<Original>,
+}
+
+/// The checkpoint that is being copied.
+#[derive(Debug)]
+pub(crate) struct Original {
+    pub folder: StorePath,
+    /// The user named the folder, and not a file in it.
+    pub is_named: bool,
+    /// Its quantised weights are replaced by their real values.
+    pub is_expanded: bool,
 }
 
 /// One distinct tensor.

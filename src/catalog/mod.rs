@@ -10,21 +10,20 @@ mod view;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use foldhash::{HashMap, HashSet, HashSetExt};
 
 pub(crate) use self::chunks::{Chunk, Chunked, Filter};
 pub(crate) use self::computed::Formula;
-pub(crate) use self::contents::{Contents, Stored, TensorBytes};
+pub(crate) use self::contents::{Contents, Original, Stored, TensorBytes};
 pub(crate) use self::quantized::{Quantized, Weight, scales_activations};
 use self::read::{Held, Recipe, Verified};
 pub(crate) use self::view::View;
 use crate::dtype::byte_len;
 use crate::error::{Bytes, Quoted, Result, bail};
 use crate::limits;
-use crate::store::Input;
+use crate::store::{Input, StorePath};
 use crate::value::Plain;
 
 /// The table of contents of a file, a set of shards or a state dict. It prints as its name.
@@ -35,7 +34,7 @@ use crate::value::Plain;
 pub(crate) struct Catalog {
     pub name: String,
     /// The file or folder that the user named, if there is one.
-    pub path: Option<PathBuf>,
+    pub path: Option<StorePath>,
     /// It is a member of a tar or zip file, so the files beside `path` say nothing about it.
     pub is_in_archive: bool,
     pub inputs: Vec<Input>,
@@ -150,6 +149,11 @@ impl Catalog {
         }
         let stored: HashMap<_, _> = self.entries.iter().map(|it| (&it.key, it.tensor)).collect();
         entries.filter_map(|(name, text)| Some((name, *stored.get(text)?))).collect()
+    }
+
+    /// The folder that the user named, or that of the file.
+    pub fn folder(&self) -> Option<StorePath> {
+        self.path.as_ref().map(|path| if path.is_folder() { path.clone() } else { path.parent() })
     }
 
     /// The most bytes that one read may expand to.

@@ -25,18 +25,17 @@ mod torch;
 mod zip;
 
 use std::ops::Range;
-use std::path::Path;
 
 use self::budget::Budget;
 pub(crate) use self::feed::Feed;
-pub(crate) use self::folder::{denies_ties, index_of_shard, shadowing};
+pub(crate) use self::folder::{Companions, DeclaredTies, index_of_shard, shadowing};
 pub(crate) use self::layout::Layout;
 use self::sniff::Content;
 use crate::catalog::{Catalog, Contents, Stored};
 use crate::dtype::DType;
-use crate::error::{Error, Quoted, Result, bail};
+use crate::error::{Error, ErrorKind, Quoted, Result, bail};
 use crate::limits;
-use crate::store::{self, Index, Input};
+use crate::store::{GivenPath, Index, Input, StorePath};
 
 /// A checkpoint format that the library reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -103,36 +102,52 @@ impl Format {
 }
 
 /// Opens a file, a shard index or a model's folder. `limit` is the user's, if there is one.
-pub(crate) fn open(path: &Path, limit: Option<u64>) -> Result<(Format, Catalog)> {
+pub(crate) fn open(
+    given: &GivenPath,
+    variant: Option<&str>,
+    limit: Option<u64>,
+) -> Result<(Format, Catalog)> {
+    let path =
+        given.connect().map_err(|error| error.context(format_args!("cannot open {given}")))?;
+    path.confirm(open_settled(&path, variant, limit))
+}
+
+fn open_settled(
+    path: &StorePath,
+    variant: Option<&str>,
+    limit: Option<u64>,
+) -> Result<(Format, Catalog)> {
     // A save that commits meanwhile removes the earlier files, and the next may reuse their names.
     const ATTEMPTS: usize = 100;
     for _ in 0..ATTEMPTS {
-        let found = folder::resolve(path)?;
-        let stamp = || store::of(&found).stamp(&found);
-        let before = stamp();
+        let found = folder::resolve(path, variant)?;
+        let before = found.stamp();
         let outcome = open_resolved(&found, limit);
         let is_one_file = outcome.as_ref().is_ok_and(|(_, catalog)| catalog.inputs.len() == 1);
-        let is_same = || folder::resolve(path).is_ok_and(|now| now == found);
-        if is_one_file || (is_same() && stamp() == before) {
+        let is_same = || folder::resolve(path, variant).is_ok_and(|now| now == found);
+        if is_one_file || (is_same() && found.stamp() == before) {
             let (format, catalog) = outcome?;
-            let (name, path) = (path.display().to_string(), Some(path.into()));
-            return Ok((format, Catalog { name, path, ..catalog }));
+            return Ok((
+                format,
+                Catalog { name: path.to_string(), path: Some(path.clone()), ..catalog },
+            ));
         }
     }
-    bail!(Io, "cannot open {}: it keeps being replaced", path.display())
+    bail!(Io, "cannot open {path}: it keeps being replaced")
 }
 
-fn open_resolved(path: &Path, limit: Option<u64>) -> Result<(Format, Catalog)> {
-    let (input, budget) = (Input::open(path)?, Budget::new(limit));
+fn open_resolved(path: &StorePath, limit: Option<u64>) -> Result<(Format, Catalog)> {
+    let (input, budget) = (path.open()?, Budget::new(limit));
     let catalog = match sniff::content(&input) {
         Ok(Content::Json) => {
             budget.add_file(input.len());
             shards::read(&Index::read(&input)?, path, &budget)
         }
+        // A request has been tried often enough by now.
+        Err(error) if error.kind() == ErrorKind::Io => return Err(error),
         _ => read(input, Some(path), &budget),
     };
-    let (format, mut catalog) =
-        finish(catalog?, &budget).map_err(|error| error.context(path.display()))?;
+    let (format, mut catalog) = finish(catalog?, &budget).map_err(|error| error.context(path))?;
     let may_have_config =
         matches!(format, Format::Safetensors | Format::Torch | Format::TorchLegacy);
     if may_have_config && !catalog.is_in_archive {
@@ -151,7 +166,11 @@ pub(crate) fn open_input(input: Input, limit: Option<u64>) -> Result<(Format, Ca
 
 /// Lists a file, which may name others beside its `path`. Aliases and our records stay in its
 /// metadata, for they may span shards.
-fn read(mut input: Input, mut path: Option<&Path>, budget: &Budget) -> Result<(Format, Catalog)> {
+fn read(
+    mut input: Input,
+    mut path: Option<&StorePath>,
+    budget: &Budget,
+) -> Result<(Format, Catalog)> {
     budget.add_file(input.len());
     let (mut name, mut beside, mut is_in_archive) = (input.to_string(), Vec::new(), false);
     for _ in 0..=archive::LAYERS {
@@ -184,7 +203,7 @@ enum Parsed {
     Gzip,
 }
 
-fn parse(input: &Input, name: &str, path: Option<&Path>, budget: &Budget) -> Result<Parsed> {
+fn parse(input: &Input, name: &str, path: Option<&StorePath>, budget: &Budget) -> Result<Parsed> {
     if name.ends_with(".distcp") {
         return Err(distributed::refusal("this is"));
     }
@@ -235,7 +254,6 @@ fn finish((format, mut catalog): (Format, Catalog), budget: &Budget) -> Result<(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ErrorKind;
 
     #[test]
     fn metadata_counts_towards_the_limit_on_keys() {

@@ -1,6 +1,7 @@
 //! An opened checkpoint.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -17,7 +18,8 @@ use crate::error::{Error, Quoted, Result, bail, err};
 use crate::format::{self, Format};
 use crate::memory::grow_to;
 use crate::path;
-use crate::store::{Input, ReadAt};
+use crate::store::index::check_relative;
+use crate::store::{GivenPath, Input, ReadAt};
 use crate::tensor::AnyTensor;
 use crate::value::{self, Plain, find_among, with_lists};
 
@@ -46,10 +48,25 @@ pub struct Checkpoint {
     pub(super) catalog: Arc<Catalog>,
 }
 
+/// Prints the path, or the URL without its password and query.
+impl fmt::Display for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.catalog.fmt(f)
+    }
+}
+
 impl Checkpoint {
     /// Opens a file, a shard index or a model's folder. Its content decides the format.
+    ///
+    /// With the feature `remote`, the path may be a URL: `hf://org/name[@revision][/path]`, `s3://`,
+    /// `gs://`, `az://`, `http://` or `https://`.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        format::open(path.as_ref(), None).map(Self::new)
+        format::open(&GivenPath::new(path.as_ref()), None, None).map(Self::new)
+    }
+
+    /// Opens a [variant](crate::Load::variant) of a folder's weights, such as `"fp16"`.
+    pub fn open_variant(folder: impl AsRef<Path>, variant: &str) -> Result<Self> {
+        format::open(&GivenPath::new(folder.as_ref()), Some(variant), None).map(Self::new)
     }
 
     /// Like [`open`](Self::open), for files that you trust to expand to as many as `bytes`.
@@ -57,7 +74,7 @@ impl Checkpoint {
     /// `bytes` becomes the [`limit`](Self::limit) of each read. It also raises the limits on the
     /// memory that opening takes, where they are lower.
     pub fn open_with_limit(path: impl AsRef<Path>, bytes: u64) -> Result<Self> {
-        format::open(path.as_ref(), Some(bytes)).map(Self::new)
+        format::open(&GivenPath::new(path.as_ref()), None, Some(bytes)).map(Self::new)
     }
 
     /// Opens the bytes of one file: a `Vec<u8>`, say, or those of `include_bytes!`.
@@ -99,6 +116,15 @@ impl Checkpoint {
     /// The format of the file, or of the shards.
     pub fn format(&self) -> Format {
         self.format
+    }
+
+    /// All of a file in the checkpoint's folder, such as `config.json`, of up to 100 MB. On the Hub, it
+    /// comes from the commit of the weights.
+    pub fn read_file(&self, name: &str) -> Result<Vec<u8>> {
+        let no_folder = || err!(InvalidInput, "{self} has no folder to find {} in", Quoted(name));
+        let folder = self.catalog.folder().ok_or_else(no_folder)?;
+        check_relative(&folder.join("config.json"), name)?;
+        folder.join(name).read()
     }
 
     /// The most bytes of tensors that one read, load or conversion may make. Compression and views

@@ -6,10 +6,11 @@ use super::Load;
 use super::expansion::Expanded;
 use super::mismatch::Mismatch;
 use super::selection::Selection;
-use crate::catalog::read::Job;
+use crate::catalog::read::{Job, Recipe, download, total_bytes};
 use crate::catalog::{Catalog, Skipped};
 use crate::device::Device;
 use crate::dtype::DType;
+use crate::engine::Observer;
 use crate::error::{Quoted, Result, bail};
 use crate::value::Plain;
 
@@ -31,6 +32,18 @@ impl<'a> Listing<'a> {
 
     pub fn settings(&self) -> impl Iterator<Item = (&'a str, &'a Plain)> {
         self.selection.settings.iter().map(|(key, setting)| (&**key, setting))
+    }
+
+    /// Downloads what is worth it, and gives the observer of the reading that follows.
+    pub fn download(&self, observer: &Observer) -> Result<Observer> {
+        download(self.catalog, &self.jobs, (observer, total_bytes(&self.jobs)?))
+    }
+
+    /// Whether each weight that is stored as codes and scales is listed by its real values.
+    pub fn is_expanded(&self) -> bool {
+        let weights = &self.catalog.quantized.weights;
+        let is_computed = |job: &&Job<'_>| matches!(job.recipe, Recipe::Computed(_));
+        !weights.is_empty() && self.jobs.iter().filter(is_computed).count() >= weights.len()
     }
 
     /// Fails if a copy of the listing would lack tensor data, and warns of other objects.
@@ -57,7 +70,7 @@ impl<'a> Listing<'a> {
 impl Load {
     /// Opens the checkpoint and lends `take` its contents, less the keys that a source consumed.
     pub(crate) fn list<T>(&self, take: impl FnOnce(Listing<'_>) -> Result<T>) -> Result<T> {
-        let catalog = self.origin.open()?;
+        let catalog = self.open()?;
         let mut mismatch = Mismatch::default();
         if let Some(refusal) = catalog.quantized.refusal().filter(|_| !self.expand.is_empty()) {
             return Err(refusal.context(&catalog));

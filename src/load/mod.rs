@@ -32,7 +32,7 @@ pub use report::LoadReport;
 use selection::Selection;
 pub use source::Source;
 
-use crate::catalog::read::read_all;
+use crate::catalog::read::{download, map_or_read, read_all};
 use crate::engine;
 use crate::error::Result;
 use crate::tree::{self, DeviceResident, Inventory, Patch};
@@ -50,7 +50,7 @@ impl Load {
         let has_packed = || tree::find_leaf(tree, |leaf| leaf.is_packed().then_some(())).is_some();
         let mut hold = (self.in_place || !first.has_nodes() || has_packed()).then_some(first);
         let list = || Inventory::take(tree, |_, _| Ok(()));
-        let (catalog, inventory) = engine::join(is_large, || self.origin.open(), list);
+        let (catalog, inventory) = engine::join(is_large, || self.open(), list);
         let (catalog, mut inventory) = (catalog?, inventory?);
         loop {
             let outline = hold.is_none().then(|| inventory.outline());
@@ -58,12 +58,25 @@ impl Load {
             let mut mismatch = Mismatch::default();
             let expanded = expansion::Expanded::for_leaves(self, &catalog, &inventory.leaves);
             let selection = Selection::new(self, &catalog, expanded, &mut mismatch)?;
-            let Plan { jobs, ids, must_agree, deferred, values, report } =
+            let Plan { jobs, ids, must_agree, deferred, values, mut report } =
                 Plan::new(self, &catalog, &selection, mismatch, tree, inventory)?;
+            let all = jobs.iter().chain(deferred.iter().map(|(_, job)| job));
+            let all = all.chain(must_agree.iter().map(|[_, second]| second));
+            let observer = &download(&catalog, all, (&self.observer, report.bytes))?;
             ties::compare(&catalog, &must_agree)?;
-            let mut patch = match self.in_place {
-                true => in_place::read(tree, &catalog, (&jobs, &ids), &self.observer)?,
-                false => Patch::new(ids, read_all(&catalog, &jobs, &self.observer)?),
+            let mut patch = match self.mapped.filter(|_| !self.in_place && !writes_packed) {
+                Some(promise) => {
+                    let (tensors, unmapped) = map_or_read(promise, &catalog, &jobs, observer)?;
+                    report.unmapped = unmapped;
+                    Patch::new(ids, tensors)
+                }
+                None => {
+                    report.unmapped.extend((0..jobs.len()).take_while(|_| self.mapped.is_some()));
+                    match self.in_place {
+                        true => in_place::read(tree, &catalog, (&jobs, &ids), observer)?,
+                        false => Patch::new(ids, read_all(&catalog, &jobs, observer)?),
+                    }
+                }
             };
             deferred::defer(&catalog, &deferred, &mut patch);
 

@@ -2,17 +2,19 @@
 
 use std::borrow::Cow;
 use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::patterns::Patterns;
 use super::rename::{ExactRenames, Rename};
 use super::{Checkpoint, Source};
+use crate::catalog::read::MayMap;
 use crate::catalog::{Catalog, Skipped};
 use crate::engine::{Observer, Progress};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::format;
 use crate::path::Pattern;
+use crate::store::GivenPath;
 
 /// What to load, and how to fit it to a model.
 ///
@@ -59,26 +61,19 @@ pub struct Load {
     /// The keys that a listing gives real values for.
     pub(super) expand: Patterns,
     pub(super) in_place: bool,
+    pub(crate) mapped: Option<MayMap>,
+    variant: Option<String>,
     pub(crate) observer: Observer,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum Origin {
-    Path(PathBuf),
+    Path(GivenPath),
     Open(Arc<Catalog>),
 }
 
-impl Origin {
-    pub(super) fn open(&self) -> Result<Arc<Catalog>> {
-        match self {
-            Self::Path(path) => Ok(format::open(path, None)?.1.into()),
-            Self::Open(catalog) => Ok(catalog.clone()),
-        }
-    }
-}
-
 impl Load {
-    /// Starts a load from a path (a file, a shard index or a model's folder), a [`Checkpoint`] or
+    /// Starts a load from a path or a URL (a file, a shard index or a model's folder), a [`Checkpoint`] or
     /// a [`StateDict`](crate::StateDict).
     pub fn new(from: impl Into<Self>) -> Self {
         from.into()
@@ -97,6 +92,8 @@ impl Load {
             exact: false,
             expand: Patterns::default(),
             in_place: false,
+            mapped: None,
+            variant: None,
             observer: Observer::default(),
         }
     }
@@ -219,6 +216,31 @@ impl Load {
         self
     }
 
+    /// Makes CPU leaves point into the file, with no copy. Processes that map one file share its
+    /// pages, and the first write to a tensor copies that tensor.
+    ///
+    /// What is unaligned, compressed, cast, rearranged or meant for another device is read as usual,
+    /// and listed by [`LoadReport::unmapped`](crate::LoadReport::unmapped).
+    ///
+    /// # Safety
+    ///
+    /// While a mapped tensor or a clone of it lives, no program may write to the files or shorten
+    /// them, as `cp` and `torch.save` would. Removing or replacing them is safe, and so is any save
+    /// of this library.
+    #[allow(unsafe_code)]
+    pub unsafe fn mapped(mut self) -> Self {
+        // SAFETY: the caller's promise.
+        self.mapped = Some(unsafe { MayMap::new() });
+        self
+    }
+
+    /// Takes a variant of a folder's weights, as transformers names them: `"fp16"` gives
+    /// `model.fp16.safetensors`, or the shards in its place.
+    pub fn variant(mut self, variant: impl Into<String>) -> Self {
+        self.variant = Some(variant.into());
+        self
+    }
+
     /// Calls `callback` as the data is read. If it returns `Break`, the load stops with a
     /// [`Cancelled`](crate::ErrorKind::Cancelled) error and changes nothing.
     ///
@@ -229,6 +251,19 @@ impl Load {
     ) -> Self {
         self.observer = Observer::new(callback);
         self
+    }
+
+    pub(super) fn open(&self) -> Result<Arc<Catalog>> {
+        match (&self.origin, self.variant.as_deref()) {
+            (Origin::Path(path), variant) => Ok(format::open(path, variant, None)?.1.into()),
+            (Origin::Open(catalog), None) => Ok(catalog.clone()),
+            (Origin::Open(catalog), Some(_)) => {
+                bail!(
+                    InvalidInput,
+                    "{catalog} is open already; choose with `Checkpoint::open_variant`"
+                )
+            }
+        }
     }
 
     /// A stored key as the model knows it, or `None` outside what was selected.
@@ -253,7 +288,7 @@ impl Load {
 
 impl<P: AsRef<Path>> From<P> for Load {
     fn from(path: P) -> Self {
-        Self::with_origin(Origin::Path(path.as_ref().into()))
+        Self::with_origin(Origin::Path(GivenPath::new(path.as_ref())))
     }
 }
 

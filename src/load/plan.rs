@@ -12,7 +12,6 @@ use crate::catalog::read::{Job, total_bytes};
 use crate::dtype::{Shape, can_cast};
 use crate::error::{Result, bail};
 use crate::format::index_of_shard;
-use crate::store::is_folder;
 use crate::tensor::AnyTensor;
 use crate::tree::{DeviceResident, Inventory, Item, LeafId, Names, saved_keys};
 use crate::value::Plain;
@@ -283,8 +282,8 @@ impl<'a> Planner<'a> {
 /// The name of its set's index, if the catalog is of a single file that is named as a shard.
 fn index_beside(catalog: &Catalog) -> Option<String> {
     let path =
-        catalog.path.as_ref().filter(|path| catalog.inputs.len() == 1 && !is_folder(path))?;
-    Some(index_of_shard(path.file_name()?.to_str()?)?.display().to_string())
+        catalog.path.as_ref().filter(|path| catalog.inputs.len() == 1 && !path.is_folder())?;
+    Some(index_of_shard(&path.name())?.display().to_string())
 }
 
 /// Whether the value at `key` is one of `fields`, holds one, or is a part of one.

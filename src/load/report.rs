@@ -23,6 +23,8 @@ use crate::error::Bytes;
 pub struct LoadReport {
     pub(super) loaded: Vec<String>,
     pub(super) casts: Vec<(usize, DType, DType)>,
+    /// Places in `loaded`.
+    pub(super) unmapped: Vec<usize>,
     pub(super) missing: Vec<String>,
     pub(super) unused: Vec<String>,
     pub(super) ignored: Vec<String>,
@@ -40,6 +42,11 @@ impl LoadReport {
     /// Each leaf that was cast: its path, the stored dtype and its own.
     pub fn casts(&self) -> impl ExactSizeIterator<Item = (&str, DType, DType)> {
         self.casts.iter().map(|&(n, from, to)| (&*self.loaded[n], from, to))
+    }
+
+    /// The paths of the leaves that a [mapped](crate::Load::mapped) load had to read.
+    pub fn unmapped(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.unmapped.iter().map(|&n| &*self.loaded[n])
     }
 
     /// The paths that the checkpoint lacked, where that was allowed. They are unchanged.
@@ -80,6 +87,7 @@ impl fmt::Display for LoadReport {
         write!(f, "loaded {} key{plural} ({})", self.loaded.len(), Bytes(self.bytes))?;
         let counts = [
             (self.casts.len(), "cast"),
+            (self.unmapped.len(), "not mapped"),
             (self.missing.len(), "missing"),
             (self.unused.len(), "unused"),
             (self.ignored.len(), "ignored"),

@@ -147,6 +147,19 @@ impl Buffer {
         Self(Arc::new(region))
     }
 
+    /// Part of a mapped file, on the CPU. The first write copies it. Its pages are the system's to
+    /// drop, so they count against no limit.
+    pub(crate) fn mapped(file: Arc<memmap2::Mmap>, range: Range<usize>) -> Self {
+        let (start, len) = (std::ptr::NonNull::from(&file[range.clone()]).cast(), range.len());
+        // SAFETY: the mapping keeps these bytes alive and unchanged. Other blocks may have them
+        // too, but none is ever written, since their regions are not `writable`.
+        let block = Block::Host(unsafe { HostBlock::from_owner(start, len, file) });
+        let allocation = Allocation::new(block, Charge::unlimited(Device::CPU, 0));
+        let mut region = Region::new(Arc::new(allocation), 0..len, Users::default());
+        region.writable = false;
+        Self(Arc::new(region))
+    }
+
     /// Gives the allocation and the offset of a buffer that has no clone, so that the caller can
     /// split its range into smaller buffers. The range stays in use, and does not become a hole.
     pub(crate) fn into_allocation(mut self) -> (Arc<Allocation>, usize) {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
@@ -25,7 +24,7 @@ static CALLBACKS_ENDED: AtomicU64 = AtomicU64::new(0);
 struct Record {
     /// A forked child inherits the records, but none of the saves.
     process: u32,
-    path: PathBuf,
+    path: String,
     failure: Option<String>,
 }
 
@@ -37,7 +36,7 @@ pub(super) struct Background {
 }
 
 impl Background {
-    pub fn spawn(path: &Path, save: impl FnOnce() -> Result<()> + Send + 'static) -> Result<Self> {
+    pub fn spawn(path: &str, save: impl FnOnce() -> Result<()> + Send + 'static) -> Result<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         static HOOK: Once = Once::new();
         HOOK.call_once(|| sys::at_exit(finish_all));
@@ -125,8 +124,7 @@ extern "C" fn finish_all() {
         match failure {
             Some(failure) => print(failure),
             None => print(&format!(
-                "cannot save {}: the program ended, and a progress callback did not return",
-                path.display()
+                "cannot save {path}: the program ended, and a progress callback did not return"
             )),
         }
     }

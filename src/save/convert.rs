@@ -4,11 +4,12 @@ use std::path::Path;
 
 use super::Save;
 use crate::catalog::read::{Job, Reader, Session, total_bytes};
-use crate::catalog::{Contents, Stored, TensorBytes};
+use crate::catalog::{Contents, Original, Stored, TensorBytes};
 use crate::engine::{Observer, Piece};
 use crate::error::Result;
 use crate::load::{Listing, Load};
 use crate::memory::grow_to;
+use crate::store::StorePath;
 use crate::tensor::Role;
 
 /// Copies a checkpoint of any format into one that can be saved, with its ties, plain values,
@@ -19,6 +20,7 @@ use crate::tensor::Role;
 /// megabytes of memory, except that a tensor which is transposed or not stored in C order is held
 /// whole. As with any save, a failure leaves what was at the target, which may be the source.
 ///
+/// From a folder to a folder, the [config and the tokenizer](Save::files_from) are copied too.
 /// Quantised weights that the save casts are [expanded](Load::expand).
 ///
 /// A tensor that cannot be read, such as a sparse one, is an error unless it is
@@ -44,7 +46,7 @@ pub fn convert(from: impl Into<Load>, to: impl Into<Save>) -> Result<()> {
             jobs: &listing.jobs,
             reader: None,
             scratch: Vec::new(),
-            observer: &load.observer,
+            observer: &listing.download(&load.observer)?,
             done: 0,
             total: total_bytes(&listing.jobs)?,
         };
@@ -60,10 +62,15 @@ fn contents<'a>(listing: &Listing<'a>) -> Contents<'a> {
     let tensors = Stored::list(listing.keys(), describe);
     let metadata = listing.catalog.metadata.iter().map(|(k, v)| (&**k, &**v)).collect();
     let (values, settings) = (listing.values.clone(), listing.settings().collect());
-    let path = listing.catalog.path.as_deref();
-    let origin = path
-        .and_then(|path| if crate::store::is_folder(path) { Some(path) } else { path.parent() });
-    Contents { tensors, values, settings, metadata, origin }
+    let is_named = listing.catalog.path.as_ref().is_some_and(StorePath::is_folder);
+    let original = |folder| Original { folder, is_named, is_expanded: listing.is_expanded() };
+    Contents {
+        tensors,
+        values,
+        settings,
+        metadata,
+        original: listing.catalog.folder().map(original),
+    }
 }
 
 struct Pieces<'a> {

@@ -1,12 +1,12 @@
 //! Storing a tie as one copy for each of its keys.
 //!
 //! transformers ignores the aliases in a safetensors file, and restores only the ties that its
-//! `config.json` asks for. Where that says `"tie_word_embeddings": false`, it would leave an alias
-//! at random values.
+//! `config.json` declares. It would leave any other alias at random values.
 
 use crate::catalog::{Contents, Stored, TensorBytes};
 use crate::engine::Piece;
 use crate::error::Result;
+use crate::format::DeclaredTies;
 
 /// A source that gives each key a tensor of its own.
 pub(super) struct Copies<'a> {
@@ -16,10 +16,17 @@ pub(super) struct Copies<'a> {
 }
 
 impl<'a> Copies<'a> {
-    /// Turns each alias in `contents` into a tensor.
-    pub fn new(contents: &mut Contents<'_>, inner: &'a mut dyn TensorBytes) -> Self {
+    /// Turns each alias in `contents` into a tensor, unless its tie is `declared`.
+    pub fn new(
+        contents: &mut Contents<'_>,
+        declared: DeclaredTies,
+        inner: &'a mut dyn TensorBytes,
+    ) -> Self {
         let keys = contents.tensors.iter().enumerate().flat_map(|(n, tensor)| {
-            tensor.keys().map(move |key| (n, Stored { key, aliases: Vec::new(), ..*tensor }))
+            let copies = tensor.keys().map(|key| Stored { key, aliases: Vec::new(), ..*tensor });
+            let stored =
+                if declared.include(tensor) { vec![tensor.clone()] } else { copies.collect() };
+            stored.into_iter().map(move |stored| (n, stored))
         });
         let originals;
         (originals, contents.tensors) = keys.unzip();

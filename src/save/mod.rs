@@ -22,12 +22,12 @@ use self::copies::Copies;
 use self::dtypes::{Dtypes, Kept};
 pub use self::options::{Save, SaveHandle};
 pub(crate) use self::options::{save, save_in_background};
-use self::queue::Ticket;
+use self::target::Destination;
 use crate::catalog::{Contents, TensorBytes};
 use crate::engine::Observer;
-use crate::error::{Quoted, Result, bail};
-use crate::format::{Feed, Format, Layout, denies_ties, shadowing, shards};
-use crate::store::{self, Files, Target};
+use crate::error::{CheckpointLeft, Quoted, Result, bail};
+use crate::format::{Companions, DeclaredTies, Feed, Format, Layout, shadowing, shards};
+use crate::store::{Files, GivenPath, StorePath};
 
 /// The options of [`Save`] that shape the files.
 #[derive(Clone, Debug)]
@@ -38,16 +38,18 @@ struct Options {
     pub max_shard_bytes: Option<u64>,
     pub dtypes: Dtypes,
     pub slash_names: bool,
+    pub files_from: Option<GivenPath>,
 }
 
 /// Writes a checkpoint, and returns the tensors that its dtype did not narrow.
 fn write<'a>(
-    (target, format, ticket): (Target, Format, Ticket),
+    to: Destination,
     options: &Options,
     mut contents: Contents<'a>,
     source: &mut dyn TensorBytes,
     observer: &Observer,
 ) -> Result<Kept<'a>> {
+    let Destination { ref folder, ref target, format, ref ticket, .. } = to;
     ticket.begin_writing();
     if !options.atomic && source.needs_files_in(&target.folder) {
         bail!(
@@ -57,19 +59,21 @@ fn write<'a>(
         );
     }
     // This spares writing what cannot be committed.
-    let store = store::of(&target.folder);
-    store.check_replaceable(&target)?;
-    check_visible(&target, &ticket)?;
+    folder.store().check_replaceable(target)?;
+    check_visible(&to)?;
     let (dtypes, kept) = options.dtypes.choose(&contents.tensors, format)?;
     let mut cast = Cast::new(&mut contents, dtypes, source);
-    let has_aliases = format == Format::Safetensors
-        && contents.tensors.iter().any(|tensor| !tensor.aliases.is_empty());
-    let mut folders = contents.origin.into_iter().chain([&*target.folder]);
-    let source: &mut dyn TensorBytes = match has_aliases && folders.any(denies_ties) {
-        true => &mut Copies::new(&mut contents, &mut cast),
-        false => &mut cast,
+    let model_folder = model_folder(&to, options, &contents)?;
+    let declared = declared_ties(&to, model_folder.as_ref(), &contents)?;
+    let source: &mut dyn TensorBytes = match contents.tensors.iter().all(|it| declared.include(it))
+    {
+        true => &mut cast,
+        false => &mut Copies::new(&mut contents, declared, &mut cast),
     };
     contents.check()?;
+    let is_expanded = contents.original.as_ref().is_some_and(|original| original.is_expanded);
+    let gather = |from| Companions::gather(&from, (folder, target), &contents.tensors, is_expanded);
+    let companions = folder.confirm(model_folder.map(gather).transpose())?.unwrap_or_default();
 
     let parts = shards::write::split(&contents.tensors, options.max_shard_bytes);
     let layouts = format.lay_out(&contents, &parts, options.slash_names)?;
@@ -78,24 +82,55 @@ fn write<'a>(
     let mut feed = Feed::new(&contents.tensors, order, source, &report)?;
     let files = Files {
         least_lens: layouts.iter().map(|layout| layout.least_len(&contents.tensors)).collect(),
-        sharded: parts.len() > 1 || (target.named_by_index && !contents.tensors.is_empty()),
+        sharded: parts.len() > 1 || (target.index_name.is_some() && !contents.tensors.is_empty()),
         write: &mut |n, mut out| layouts[n].write(&mut feed, &mut out),
         index: &|names| shards::write::index(&contents.tensors, &parts, names, format),
         wait_for_turn: &|| {
             ticket.wait_for_earlier();
-            check_visible(&target, &ticket)
+            check_visible(&to)
         },
     };
-    store.write(&target, files)?;
+    folder.store().write(target, files)?;
+    companions.write(target).map_err(|error| error.leaving(CheckpointLeft::New))?;
     Ok(kept)
 }
 
+/// The folder whose config and tokenizer go with the weights.
+fn model_folder(
+    to: &Destination,
+    options: &Options,
+    contents: &Contents<'_>,
+) -> Result<Option<StorePath>> {
+    if let Some(given) = &options.files_from {
+        return given.connect().map(Some).map_err(|error| error.context(given));
+    }
+    let original = contents.original.as_ref().filter(|it| it.is_named && to.is_named_by_folder);
+    Ok(original.map(|original| original.folder.clone()))
+}
+
+/// The ties that every config which may come to lie beside the weights declares.
+fn declared_ties(
+    to: &Destination,
+    model_folder: Option<&StorePath>,
+    contents: &Contents<'_>,
+) -> Result<DeclaredTies> {
+    if to.format != Format::Safetensors || contents.tensors.iter().all(|it| it.aliases.is_empty()) {
+        return Ok(DeclaredTies::All);
+    }
+    let original = contents.original.as_ref().map(|original| &original.folder);
+    let mut folders = [model_folder, original, Some(&to.folder)].into_iter().flatten();
+    folders.try_fold(DeclaredTies::All, |least, folder| Ok(least.min(DeclaredTies::of(folder)?)))
+}
+
 /// Fails if a load of the folder would take other weights than those that are about to be saved.
-fn check_visible(target: &Target, ticket: &Ticket) -> Result<()> {
-    let Some(other) = shadowing(&target.file(), |path| ticket.is_behind(path))? else {
+fn check_visible(Destination { folder, target, ticket, .. }: &Destination) -> Result<()> {
+    let Some(other) =
+        folder.confirm(shadowing(&folder.join(&target.name), |path| ticket.is_behind(path)))?
+    else {
         return Ok(());
     };
-    let other = other.strip_prefix(&target.folder).unwrap_or(&other).to_string_lossy();
+    let other =
+        other.as_path().strip_prefix(&target.folder).unwrap_or(other.as_path()).to_string_lossy();
     bail!(
         InvalidInput,
         "a load of its folder would take {} instead; save to that name, remove those weights, or \

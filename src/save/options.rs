@@ -3,27 +3,29 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use super::background::{Background, report, watching};
 use super::dtypes::Dtypes;
 use super::snapshot::Snapshot;
 use super::target::resolve;
-use super::{Format, Kept, Options, Target, Ticket};
+use super::{Destination, Kept, Options};
 use crate::catalog::{Contents, TensorBytes};
 use crate::dtype::DType;
 use crate::engine::{Observer, Progress};
 use crate::error::{Error, Quoted, Result};
 use crate::memory::lock;
 use crate::path::Pattern;
+use crate::store::GivenPath;
 use crate::tree::{DeviceResident, Lifetime};
 
 /// Where and how to save. A path alone converts into one with the defaults.
 ///
 /// The extension chooses the format: PyTorch's for `.pt`, `.pth`, `.bin`, `.ckpt` and `.tar`,
 /// NumPy's for `.npz`, GGUF for `.gguf`, and otherwise safetensors. A folder means its `model.safetensors`. The
-/// extension of another format, such as `.pkl` or `.onnx`, is an error, and so is a URL.
+/// extension of another format, such as `.pkl` or `.onnx`, is an error. With the feature `remote`, the
+/// path may be a URL in a bucket: `s3://`, `gs://` or `az://`.
 ///
 /// A save that fails, is cancelled or is killed leaves one whole checkpoint. After an error that is
 /// the earlier one, unless [`Error::checkpoint_left`] says otherwise. The new file keeps the
@@ -47,7 +49,7 @@ use crate::tree::{DeviceResident, Lifetime};
 #[derive(Clone, Debug)]
 #[must_use = "nothing is written until this is passed to `save`"]
 pub struct Save {
-    path: PathBuf,
+    path: GivenPath,
     options: Options,
     metadata: BTreeMap<String, String>,
     observer: Observer,
@@ -71,7 +73,7 @@ impl Save {
     /// A path that ends in a separator is a folder. Missing folders are created.
     pub fn new(path: impl AsRef<Path>) -> Self {
         Self {
-            path: path.as_ref().into(),
+            path: GivenPath::new(path.as_ref()),
             options: Options {
                 sync: true,
                 atomic: true,
@@ -79,6 +81,7 @@ impl Save {
                 max_shard_bytes: None,
                 dtypes: Default::default(),
                 slash_names: false,
+                files_from: None,
             },
             metadata: BTreeMap::new(),
             observer: Observer::default(),
@@ -174,6 +177,16 @@ impl Save {
         self
     }
 
+    /// Copies the config, the tokenizer and the code of the model in `folder`, which may be a URL, to
+    /// lie beside the weights. `config.json` then gives the dtype that was saved.
+    ///
+    /// They are written after the weights. [`convert`](crate::convert) from a folder to a folder
+    /// does this unasked.
+    pub fn files_from(mut self, folder: impl AsRef<Path>) -> Self {
+        self.options.files_from = Some(GivenPath::new(folder.as_ref()));
+        self
+    }
+
     /// Whether an `.npz` file's names have `/` for `.`, as Chainer expects. Off by default, and
     /// ignored by other formats.
     pub fn slash_names(mut self, slashes: bool) -> Self {
@@ -198,9 +211,7 @@ impl Save {
 
     /// Fixes what the path means, and the order among saves to it.
     fn start(self) -> Started {
-        let queued =
-            |(to, format): (Target, _)| Ticket::take(&to.file()).map(|it| (to, format, it));
-        Started { destination: resolve(&self.path, &self.options).and_then(queued), save: self }
+        Started { destination: resolve(&self.path, &self.options), save: self }
     }
 
     fn tell_of(&self, kept: &Kept<'_>) {
@@ -210,7 +221,7 @@ impl Save {
             log::warn!(
                 "{}: only parameters are narrowed, so {} of the tensors kept their precision, \
                  such as {} in {dtype}; `Save::dtype_for` chooses otherwise",
-                self.path.display(),
+                self.path,
                 kept.len(),
                 Quoted(key),
             );
@@ -218,14 +229,14 @@ impl Save {
     }
 
     fn blame(&self, error: Error) -> Error {
-        error.context(format_args!("cannot save {}", self.path.display()))
+        error.context(format_args!("cannot save {}", self.path))
     }
 }
 
 /// A save that later ones to its path wait for.
 pub(super) struct Started {
     save: Save,
-    destination: Result<(Target, Format, Ticket)>,
+    destination: Result<Destination>,
 }
 
 impl Started {
@@ -312,6 +323,6 @@ pub(crate) fn save_in_background(
 ) -> Result<SaveHandle> {
     let snapshot =
         Snapshot::take(tree, Lifetime::OwnedAnywhere).map_err(|error| save.blame(error))?;
-    let (path, started) = (save.path.clone(), save.start());
+    let (path, started) = (save.path.to_string(), save.start());
     Ok(SaveHandle(Some(Background::spawn(&path, move || snapshot.write(started))?)))
 }

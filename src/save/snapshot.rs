@@ -44,7 +44,7 @@ impl Snapshot {
             values: self.inventory.value_keys().collect(),
             settings: declared.settings.iter().map(|(key, setting)| (&**key, setting)).collect(),
             metadata: declared.metadata.iter().map(|(name, text)| (&**name, &**text)).collect(),
-            origin: None,
+            original: None,
         };
         let buffers = leaves.iter().map(|leaf| Ok((leaf.tensor.buffer()?, leaf.tensor.dtype())));
         let tensors = &buffers.collect::<Result<Vec<_>>>()?;

@@ -3,10 +3,10 @@
 use std::path::{self, Path};
 
 use super::Options;
-use super::queue::{self, Planned};
+use super::queue::{self, Planned, Ticket};
 use crate::error::{Result, bail};
 use crate::format::Format;
-use crate::store::{self, Index, Kind, Target};
+use crate::store::{GivenPath, Index, Kind, StorePath, Target, is_scheme};
 
 /// The extensions of formats that cannot be written. Their tools
 /// would find safetensors under such a name, and call it damaged.
@@ -22,60 +22,70 @@ const OTHER_EXTENSIONS: [&str; 4] = [
     "csv jsonl toml txt xml yaml yml",
 ];
 
-pub(super) fn resolve(path: &Path, options: &Options) -> Result<(Target, Format)> {
-    if is_url(&path.to_string_lossy()) {
-        bail!(InvalidInput, "this is a URL, and only a local path can be saved to");
+/// Where a save goes, and its place among the others that go there.
+pub(super) struct Destination {
+    pub folder: StorePath,
+    pub target: Target,
+    pub format: Format,
+    /// The user named the folder, and not a file in it.
+    pub is_named_by_folder: bool,
+    pub ticket: Ticket,
+}
+
+pub(super) fn resolve(given: &GivenPath, options: &Options) -> Result<Destination> {
+    let place = given.connect()?;
+    let path = place.as_path();
+    if place.is_local() && is_damaged_url(&path.to_string_lossy()) {
+        bail!(
+            InvalidInput,
+            "this looks like a URL that was joined to a folder, or has lost a slash"
+        );
     }
     if path.starts_with("~") && !Path::new("~").exists() {
         bail!(InvalidInput, "only a shell expands `~`; give the home folder's own path");
     }
     // Absolute, so that it stays the same if the working folder changes.
-    let mut file = path::absolute(path)?;
+    let mut file = if place.is_local() { path::absolute(path)? } else { path.into() };
     let sharding = options.max_shard_bytes.is_some();
     // The path means what it would if the saves that started earlier had ended.
     let planned = queue::planned(&file);
-    let named_by_folder = planned == Some(Planned::Folder)
-        || store::is_folder(path)
+    let is_named_by_folder = planned == Some(Planned::Folder)
         || path.to_string_lossy().ends_with(path::is_separator)
-        || (sharding
-            && path.extension().is_none()
-            && planned.is_none()
-            && store::kind(path).is_none());
-    if named_by_folder {
+        || place.is_folder()
+        || (sharding && path.extension().is_none() && planned.is_none() && place.kind().is_err());
+    if is_named_by_folder {
         file.push("model.safetensors");
     }
-    let bare = file.with_extension("").with_extension("");
-    let named_by_index = Index::beside(&bare) == file;
-    if named_by_index {
-        file = bare;
+    let mut index_name = None;
+    if let Some(single) = Index::file_of(&file) {
+        index_name = file.file_name().map(Into::into);
+        file = single;
     }
 
     let (Some(folder), Some(name)) = (file.parent(), file.file_name()) else {
         bail!(InvalidInput, "the path names no file");
     };
     let format = format_of(&file)?;
-    if matches!(format, Format::Npz | Format::Gguf) && (sharding || named_by_index) {
+    if matches!(format, Format::Npz | Format::Gguf) && (sharding || index_name.is_some()) {
         bail!(InvalidInput, "an .npz or .gguf file cannot be sharded; use .safetensors");
     }
     // A rename would put a file in place of a device or a pipe.
-    if store::kind(&file).is_some_and(|kind| kind != Kind::File) {
+    if place.is_local() && place.with(&file).kind().is_ok_and(|kind| kind != Kind::File) {
         bail!(Io, "{} is not a regular file", file.display());
     }
-    let (folder, name) = (folder.into(), name.into());
     let Options { overwrite: may_replace, atomic, sync, .. } = *options;
-    Ok((Target { folder, name, named_by_index, may_replace, atomic, sync }, format))
+    let target =
+        Target { folder: folder.into(), name: name.into(), index_name, may_replace, atomic, sync };
+    let (folder, ticket) = (place.with(folder), Ticket::take(&file)?);
+    place.confirm(Ok(Destination { folder, target, format, is_named_by_folder, ticket }))
 }
 
-/// Whether `path` is like `s3://bucket/x`, even after it was joined to a folder or lost a slash.
-fn is_url(path: &str) -> bool {
+/// Whether `path` was like `s3://bucket/x`, before it was joined to a folder or lost a slash.
+fn is_damaged_url(path: &str) -> bool {
     let mut colons = path.match_indices(":/").map(|(at, _)| path.split_at(at));
     colons.any(|(before, after)| {
-        // One letter is a drive on Windows.
         let scheme = before.rsplit(['/', '\\', ':']).next().unwrap_or_default();
-        let is_scheme = scheme.len() > 1
-            && scheme.starts_with(|c: char| c.is_ascii_alphabetic())
-            && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c));
-        is_scheme && (scheme == before || after.starts_with("://"))
+        is_scheme(scheme) && (scheme == before || after.starts_with("://"))
     })
 }
 

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 pub use self::table::StateDictIter;
 use self::table::Table;
 use crate::catalog::Catalog;
-use crate::catalog::read::read_all;
+use crate::catalog::read::{map_or_read, read_all};
 use crate::error::{Quoted, Result, bail};
 use crate::load::{Listing, Load, Origin};
 use crate::tensor::{AnyTensor, Role};
@@ -62,7 +62,13 @@ impl StateDict {
         let load = from.into();
         load.list(|listing| {
             listing.expect_readable()?;
-            Ok(Self::listed(&listing, read_all(listing.catalog, &listing.jobs, &load.observer)?))
+            let (catalog, jobs, observer) =
+                (listing.catalog, &listing.jobs, &listing.download(&load.observer)?);
+            let tensors = match load.mapped {
+                Some(promise) => map_or_read(promise, catalog, jobs, observer)?.0,
+                None => read_all(catalog, jobs, observer)?,
+            };
+            Ok(Self::listed(&listing, tensors))
         })
     }
 

@@ -8,7 +8,14 @@ use serde_json::value::RawValue;
 
 use crate::error::{Quoted, Result, bail, err};
 use crate::limits;
-use crate::store::{self, Input};
+use crate::store::{Input, StorePath};
+
+/// What Hugging Face's libraries call a model's weights, before the first dot.
+const STEMS: [&str; 4] = ["model", "pytorch_model", "diffusion_pytorch_model", "adapter_model"];
+
+fn name_parts(path: &Path) -> Vec<&str> {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default().split('.').collect()
+}
 
 /// An index whose every shard is named as a file in or below the index's own folder.
 #[derive(Debug, Deserialize)]
@@ -22,7 +29,32 @@ pub(crate) struct Index {
 impl Index {
     /// Where the index is for shards that were saved to `path`.
     pub fn beside(path: &Path) -> PathBuf {
-        path.with_added_extension("index.json")
+        let [usual, _] = Self::names_for(path);
+        usual
+    }
+
+    /// The names under which that index is looked for. They differ for a variant, such as
+    /// `model.fp16.safetensors`: transformers calls its index `model.safetensors.index.fp16.json`.
+    pub fn names_for(path: &Path) -> [PathBuf; 2] {
+        let plain = path.with_added_extension("index.json");
+        let usual = match name_parts(path)[..] {
+            [stem, variant, extension @ ("safetensors" | "bin")] if STEMS.contains(&stem) => {
+                path.with_file_name(format!("{stem}.{extension}.index.{variant}.json"))
+            }
+            _ => plain.clone(),
+        };
+        [usual, plain]
+    }
+
+    /// The single file that an index at `path` would stand for.
+    pub fn file_of(path: &Path) -> Option<PathBuf> {
+        let file = match name_parts(path)[..] {
+            [stem, extension, "index", variant, "json"] => {
+                path.with_file_name(format!("{stem}.{variant}.{extension}"))
+            }
+            _ => path.with_extension("").with_extension(""),
+        };
+        Self::names_for(&file).iter().any(|name| name == path).then_some(file)
     }
 
     pub fn read(input: &Input) -> Result<Self> {
@@ -62,16 +94,16 @@ impl Index {
 }
 
 /// Refuses a `name` that could lead out of the folder of `beside`, the file that gives it.
-pub(crate) fn check_relative(beside: &Path, name: &str) -> Result<()> {
+pub(crate) fn check_relative(beside: &StorePath, name: &str) -> Result<()> {
     check_plain(name)?;
-    let folders = name.match_indices('/').map(|(slash, _)| beside.with_file_name(&name[..slash]));
-    if folders.take_while(|it| store::is_present(it)).any(|it| store::of(beside).is_link(&it)) {
+    let folders = name.match_indices('/').map(|(slash, _)| beside.sibling(&name[..slash]));
+    if folders.take_while(StorePath::is_present).any(|it| it.is_link()) {
         bail!(Format, "{} passes through a link, and could lie outside the folder", Quoted(name));
     }
     Ok(())
 }
 
-fn check_plain(name: &str) -> Result<()> {
+pub(super) fn check_plain(name: &str) -> Result<()> {
     if !name.split('/').all(is_file_name) {
         let name = Quoted(name);
         bail!(Format, "{name} is not a plain relative path, and could lie outside the folder");

@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
-use super::local::LocalFile;
+use super::local::{LocalFile, Mapping};
 use super::{BLOCK, GAP, ReadAt};
 use crate::engine::{self, Piece};
 use crate::error::{Error, Result, bail};
@@ -25,7 +26,18 @@ pub(crate) struct Input {
 enum Data {
     File(LocalFile),
     Reader(Box<dyn ReadAt>),
+    /// It is read in ranges, until it has been downloaded.
+    #[cfg_attr(not(feature = "remote"), allow(dead_code))]
+    Cacheable(Box<dyn Download>, OnceLock<LocalFile>),
     Tensor(AnyTensor),
+}
+
+/// A remote file that has a place in a cache on this machine.
+pub(super) trait Download: Send + Sync {
+    fn ranges(&self) -> &dyn ReadAt;
+
+    /// Brings it there, and tells `report` how many of its bytes have come.
+    fn download(&self, report: &dyn Fn(u64) -> Result<()>) -> Result<LocalFile>;
 }
 
 struct InMemory<B>(B);
@@ -45,12 +57,13 @@ impl Input {
         Self { name: name.into(), start: 0, len, stored_len: len, data }
     }
 
-    pub fn open(path: &Path) -> Result<Self> {
-        super::of(path).open(path)
+    pub(super) fn from_file(name: impl fmt::Display, file: LocalFile) -> Self {
+        Self::new(name.to_string(), file.len(), Data::File(file))
     }
 
-    pub(super) fn from_file(path: &Path, file: LocalFile) -> Self {
-        Self::new(path.display().to_string(), file.len(), Data::File(file))
+    #[cfg(feature = "remote")]
+    pub(super) fn cacheable(name: &str, len: u64, remote: impl Download + 'static) -> Self {
+        Self::new(name.to_owned(), len, Data::Cacheable(Box::new(remote), OnceLock::new()))
     }
 
     pub fn from_reader(name: &str, reader: impl ReadAt + 'static) -> Result<Self> {
@@ -84,9 +97,55 @@ impl Input {
         if let Data::Tensor(tensor) = &self.data { Some(tensor) } else { None }
     }
 
-    /// Gives back the descriptor of the file at `path`. Reads then fail once it has been replaced.
-    pub fn close(&mut self, path: &Path) -> Result<()> {
-        if let Data::File(file) = &mut self.data { file.close(path) } else { Ok(()) }
+    fn file(&self) -> Option<&LocalFile> {
+        match &self.data {
+            Data::File(file) => Some(file),
+            Data::Cacheable(_, cached) => cached.get(),
+            _ => None,
+        }
+    }
+
+    fn reader(&self) -> Option<&dyn ReadAt> {
+        match &self.data {
+            Data::Reader(reader) => Some(&**reader),
+            Data::Cacheable(remote, cached) if cached.get().is_none() => Some(remote.ranges()),
+            _ => None,
+        }
+    }
+
+    /// The bytes that [`download`](Self::download) would bring, if it has anything to do.
+    pub fn download_len(&self) -> Option<u64> {
+        let Data::Cacheable(remote, cached) = &self.data else { return None };
+        remote.ranges().size().ok().filter(|_| cached.get().is_none())
+    }
+
+    /// Brings a file of the Hub into its cache, from where it is then read.
+    pub fn download(&self, report: &dyn Fn(u64) -> Result<()>) -> Result<()> {
+        if let Data::Cacheable(remote, cached) = &self.data
+            && cached.get().is_none()
+        {
+            let failed = |error: Error| error.context(format_args!("cannot download {self}"));
+            let file = remote.download(report).map_err(failed)?;
+            cached.get_or_init(|| file);
+        }
+        Ok(())
+    }
+
+    /// The mapping of its file and its own place in that, if it is in a local file.
+    ///
+    /// # Safety
+    ///
+    /// As for [`LocalFile::map`].
+    #[allow(unsafe_code)]
+    pub unsafe fn map(&self) -> Result<Option<(Arc<Mapping>, u64)>> {
+        // SAFETY: the caller's promise.
+        let mapping = self.file().map(|file| unsafe { file.map(&self.name) }).transpose()?;
+        Ok(mapping.flatten().map(|mapping| (mapping, self.start)))
+    }
+
+    /// Gives back the descriptor of its file. Reads then fail once that has been replaced.
+    pub fn close(&mut self) -> Result<()> {
+        if let Data::File(file) = &mut self.data { file.close() } else { Ok(()) }
     }
 
     /// Whether this is a [closed](Self::close) file in `folder`.
@@ -96,22 +155,17 @@ impl Input {
 
     /// See [`ReadAt::request_bytes`].
     pub fn request_bytes(&self) -> usize {
-        if let Data::Reader(reader) = &self.data {
-            reader.request_bytes().clamp(BLOCK, 64 << 20)
-        } else {
-            BLOCK
-        }
+        self.reader().map_or(BLOCK, |reader| reader.request_bytes().clamp(BLOCK, 64 << 20))
     }
 
     /// See [`ReadAt::gap_bytes`].
     pub fn gap_bytes(&self) -> u64 {
-        if let Data::Reader(reader) = &self.data { reader.gap_bytes() } else { GAP }
+        self.reader().map_or(GAP, ReadAt::gap_bytes)
     }
 
     /// See [`ReadAt::requests_in_flight`].
     pub fn requests_in_flight(&self) -> Option<usize> {
-        let Data::Reader(reader) = &self.data else { return None };
-        Some(reader.requests_in_flight()?.clamp(1, 256))
+        Some(self.reader()?.requests_in_flight()?.clamp(1, 256))
     }
 
     pub fn len(&self) -> u64 {
@@ -145,11 +199,17 @@ impl Input {
             bail!(Format, "{self} is truncated: it ends before byte {end}");
         }
         let offset = self.start + offset;
+        let ask = |reader: &dyn ReadAt, out: &mut [u8]| {
+            let read = if out.is_empty() { Ok(()) } else { reader.read_at(offset, out) };
+            read.map_err(|error| Error::from(error).context(format_args!("cannot read {self}")))
+        };
         match &self.data {
             Data::File(file) => file.read_at(&self.name, offset, out),
-            Data::Reader(_) if out.is_empty() => Ok(()),
-            Data::Reader(reader) => (reader.read_at(offset, out))
-                .map_err(|error| Error::from(error).context(format_args!("cannot read {self}"))),
+            Data::Reader(reader) => ask(&**reader, out),
+            Data::Cacheable(remote, cached) => match cached.get() {
+                Some(file) => file.read_at(&self.name, offset, out),
+                None => ask(remote.ranges(), out),
+            },
             Data::Tensor(tensor) => {
                 let piece = Piece { item: 0, offset: offset as usize, at: 0, len: out.len() };
                 engine::gather(&[(tensor.buffer()?, piece)], out)

@@ -1,10 +1,13 @@
-//! Where checkpoints are kept. A [`Store`] lists, opens, writes and commits; an [`Input`] is the
-//! bytes of one file, of a tensor, or of a user's [`ReadAt`].
+//! Where checkpoints are kept. A [`Store`] lists, opens, writes and commits, and a [`StorePath`] is a
+//! place in one. An [`Input`] is the bytes of one file, of a tensor, or of a user's [`ReadAt`].
 
 pub(crate) mod index;
 mod input;
 mod local;
+mod path;
 mod read_at;
+#[cfg(feature = "remote")]
+mod remote;
 mod target;
 
 use std::io::{self, Write};
@@ -13,6 +16,7 @@ use std::path::{Path, PathBuf};
 pub(crate) use self::index::Index;
 pub(crate) use self::input::Input;
 use self::local::Stamp;
+pub(crate) use self::path::{GivenPath, StorePath, is_scheme};
 pub use self::read_at::ReadAt;
 pub(crate) use self::target::Target;
 use crate::error::Result;
@@ -24,16 +28,27 @@ pub(crate) const BLOCK: usize = 256 << 10;
 const GAP: u64 = 512;
 
 /// All that formats and saves ask of the place where files are.
-pub(crate) trait Store {
+pub(crate) trait Store: Send + Sync {
     /// What `path` is, once links are followed.
     fn kind(&self, path: &Path) -> io::Result<Kind>;
 
-    fn is_link(&self, path: &Path) -> bool;
+    fn is_link(&self, _path: &Path) -> bool {
+        false
+    }
 
-    fn stamp(&self, path: &Path) -> Option<Stamp>;
+    fn stamp(&self, _path: &Path) -> Option<Stamp> {
+        None
+    }
 
     /// Text that all the names of one file have in common, if there is any.
-    fn identity(&self, path: &Path) -> Option<String>;
+    fn identity(&self, _path: &Path) -> Option<String> {
+        None
+    }
+
+    /// Why something that [`kind`](Self::kind) did not find may be there after all.
+    fn doubt(&self) -> Option<Doubt> {
+        None
+    }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>>;
 
@@ -44,6 +59,18 @@ pub(crate) trait Store {
 
     /// Writes the files, and puts them in the place of the earlier checkpoint.
     fn write(&self, target: &Target, files: Files<'_>) -> Result<()>;
+
+    /// Removes a file or an empty folder, if it is there.
+    fn remove(&self, path: &Path) -> Result<()>;
+}
+
+#[derive(Clone)]
+#[cfg_attr(not(feature = "remote"), allow(dead_code))]
+pub(crate) enum Doubt {
+    /// A request failed, so a choice among files may have been the wrong one.
+    Failed(io::ErrorKind, String),
+    /// Some files are hidden from this user. That only matters if those in sight are not enough.
+    Hidden(String),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -68,21 +95,3 @@ pub(crate) struct Files<'a> {
 
 /// Gives the text of the index, once the shards have their names.
 type IndexText<'a> = &'a dyn Fn(&[String]) -> Result<String>;
-
-/// The store that `path` is in.
-pub(crate) fn of(_path: &Path) -> &'static dyn Store {
-    &local::Local
-}
-
-pub(crate) fn kind(path: &Path) -> Option<Kind> {
-    of(path).kind(path).ok()
-}
-
-/// A dangling link counts, so that it is reported and no other weights are taken for it.
-pub(crate) fn is_present(path: &Path) -> bool {
-    kind(path).is_some() || of(path).is_link(path)
-}
-
-pub(crate) fn is_folder(path: &Path) -> bool {
-    kind(path) == Some(Kind::Folder)
-}

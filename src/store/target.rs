@@ -11,7 +11,7 @@ pub(crate) struct Target {
     pub folder: PathBuf,
     pub name: OsString,
     /// The user gave the index's path, and will look for it there.
-    pub named_by_index: bool,
+    pub index_name: Option<OsString>,
     /// An earlier checkpoint may be replaced.
     pub may_replace: bool,
     pub atomic: bool,
@@ -24,7 +24,13 @@ impl Target {
     }
 
     pub fn index(&self) -> PathBuf {
-        Index::beside(&self.file())
+        let named = self.index_name.as_ref().map(|name| self.folder.join(name));
+        named.unwrap_or_else(|| Index::beside(&self.file()))
+    }
+
+    /// The other name that a variant's index may have.
+    pub fn other_index(&self) -> Option<PathBuf> {
+        Index::names_for(&self.file()).into_iter().find(|name| *name != self.index())
     }
 
     /// Hugging Face's names for `count` shards, with `suffix` before the extension.

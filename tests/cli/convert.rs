@@ -91,7 +91,7 @@ fn it_narrows_parameters_only_and_says_what_it_kept() {
 fn it_makes_folders_but_not_for_a_url_or_another_format() {
     let desk = Desk::new();
     desk.save("m.pt", &transformer());
-    for target in ["s3://bucket/x", "s3://bucket/x/", "s3://bucket/x.pt"] {
+    for target in ["ftp://host/x", "s3:/bucket/x/", "runs/s3://bucket/x.pt"] {
         assert!(desk.trouble(&["convert", "m.pt", target]).contains("URL"));
     }
     assert!(desk.trouble(&["convert", "m.pt", "new/m.keras"]).contains(".safetensors"));

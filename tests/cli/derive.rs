@@ -30,6 +30,9 @@ fn check(module: &str, file: &Path, mut model: impl DeviceResident) {
         widened.load(Load::new(file).select(key)).unwrap();
         *stored.get_mut(key).unwrap() = widened;
     }
+    if module == "gpt2" {
+        stored.tie("lm_head.weight", "transformer.wte.weight").unwrap();
+    }
     assert_eq!(contents(&model.state_dict().unwrap()), contents(&stored));
 }
 

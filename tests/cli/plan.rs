@@ -43,3 +43,20 @@ fn a_budget_that_is_short_or_misspelt_says_what_to_do() {
     assert!(desk().trouble(&["plan", "m", "--budget", "cuda:0"]).contains("cuda:0=10GiB"));
     assert!(desk().trouble(&["plan", "m", "--budget", "cpu=lots"]).contains("not a size"));
 }
+
+#[test]
+fn a_head_that_only_the_config_ties_is_planned_and_derived() {
+    let (desk, mut dict) = (Desk::new(), transformer());
+    dict.remove("lm_head.weight");
+    desk.save("lm/", &dict);
+    for is_tied in [true, false] {
+        let config = json!({"architectures": ["LlamaForCausalLM"], "tie_word_embeddings": is_tied});
+        std::fs::write(desk.path("lm/config.json"), config.to_string()).unwrap();
+        let (_, map) = desk.json(&["plan", "lm", "--budget", "0=8KiB,cpu=1GB"]);
+        assert_eq!(map["lm_head"] == map["wte"], is_tied, "{map}");
+        assert_eq!(
+            desk.ok(&["derive", "lm"]).contains(r#"tie("lm_head.weight", "wte.weight")"#),
+            is_tied
+        );
+    }
+}

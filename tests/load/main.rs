@@ -12,6 +12,7 @@ mod damage;
 mod fitting;
 mod handle;
 mod keys;
+mod mapped;
 mod mismatch;
 mod readers;
 mod scale;

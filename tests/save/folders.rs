@@ -102,3 +102,94 @@ fn a_folder_does_not_hide_weights_that_have_no_extension_or_a_subfolder() -> Out
     }
     Ok(())
 }
+
+fn config_in(folder: &Path) -> serde_json::Value {
+    serde_json::from_slice(&fs::read(folder.join("config.json")).unwrap()).unwrap()
+}
+
+#[test]
+fn a_folders_copy_has_its_config_and_tokenizer_and_the_true_dtype() -> Outcome {
+    let (from, to, again) = (tempdir()?, tempdir()?, tempdir()?);
+    Model::at(1).save(in_files(from.path().join("pytorch_model.bin"), 2))?;
+    let config =
+        r#"{"torch_dtype": "float32", "text_config": {"dtype": "float32"}, "cap": Infinity}"#;
+    for (name, text) in
+        [("config.json", config), ("merges.txt", "a b"), ("trainer_state.json", "{}")]
+    {
+        fs::write(from.path().join(name), text)?;
+    }
+    let halved = Save::new(&to).dtype_for("*", paramtree::DType::BF16);
+    paramtree::convert(&from, halved)?;
+    assert_eq!(listing(&to), ["config.json", "merges.txt", "model.safetensors"]);
+    let text = fs::read_to_string(to.path().join("config.json"))?;
+    assert!(text.matches("\"bfloat16\"").count() == 2 && text.contains(": Infinity"), "{text}");
+
+    Model::at(2).save(Save::new(&again).files_from(&from))?;
+    assert_eq!(fs::read_to_string(again.path().join("config.json"))?, config);
+    fs::remove_file(again.path().join("model.safetensors"))?;
+    let spared = paramtree::convert(&to, Save::new(&again).overwrite(false));
+    assert_fails(spared, ErrorKind::Io, "config.json exists");
+    Ok(())
+}
+
+#[test]
+fn the_config_of_expanded_weights_names_no_quantisation() -> Outcome {
+    let from = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/formats/hf-fp8-block");
+    for expands in [false, true] {
+        let to = tempdir()?;
+        paramtree::convert(
+            if expands { Load::new(&from).expand() } else { Load::new(&from) },
+            &to,
+        )?;
+        assert_eq!(config_in(to.path())["quantization_config"].is_null(), expands);
+    }
+    Ok(())
+}
+
+#[test]
+fn only_the_tie_of_the_head_is_left_to_a_config_that_declares_it() -> Outcome {
+    let (folder, mut dict) = (tempdir()?, StateDict::read(tied_by_hand())?);
+    dict.insert("h.0.weight", patterned(paramtree::DType::F32, &[2]));
+    dict.tie("h.1.weight", "h.0.weight")?;
+    fs::write(folder.path().join("config.json"), r#"{"tie_word_embeddings": true}"#)?;
+    dict.save(&folder)?;
+    assert!(!stores_the_head(&folder.path().join("model.safetensors")));
+    assert_eq!(StateDict::scan(&folder)?.ties().count(), 1);
+    Ok(())
+}
+
+#[test]
+fn a_variant_has_transformers_names_and_can_be_chosen() -> Outcome {
+    let folder = tempdir()?;
+    let variant = folder.path().join("model.fp16.safetensors");
+    Model::at(1).save(&folder)?;
+    // The name that the first release gave this index.
+    Model::at(2).save(in_files(folder.path().join("model.fp16.safetensors.index.json"), 3))?;
+    assert_eq!(step_at(&variant), 2);
+    Model::at(3).save(in_files(&variant, 2))?;
+    let shards = ["model.fp16-00001-of-00002.safetensors", "model.fp16-00002-of-00002.safetensors"];
+    assert_eq!(
+        listing(&folder),
+        [shards, ["model.safetensors", "model.safetensors.index.fp16.json"]].concat()
+    );
+
+    let mut model = Model::at(0);
+    model.load(Load::new(&folder).variant("fp16"))?;
+    assert_eq!((model.step, step_at(&folder)), (3, 1));
+    assert_fails(
+        model.load(Load::new(&folder).variant("bf16")).map(drop),
+        ErrorKind::Format,
+        "index.fp16.json",
+    );
+    Ok(())
+}
+
+#[test]
+fn shards_that_replace_shards_end_with_the_usual_names() -> Outcome {
+    let folder = tempdir()?;
+    Model::at(1).save(in_files(&folder, 2))?;
+    let usual = listing(&folder);
+    Model::at(2).save(in_files(&folder, 2))?;
+    assert_eq!((listing(&folder), step_at(&folder)), (usual, 2));
+    Ok(())
+}

@@ -216,7 +216,11 @@ fn a_url_is_an_error_that_makes_no_folder() -> Outcome {
         assert_eq!(listing(&folder), ["run:", "run:1"]);
         return Ok(());
     };
-    for url in ["s3://bucket/x", "gs://bucket/x/", "hf://a/b.pt", "s3:/bucket/x/", "file://x.pt"] {
+    if !cfg!(feature = "remote") {
+        assert_fails(Model::at(1).save("s3://bucket/x"), ErrorKind::InvalidInput, "`remote`");
+        assert_fails(StateDict::scan("hf://a/b").map(drop), ErrorKind::InvalidInput, "`remote`");
+    }
+    for url in ["s3:/bucket/x/", "file://x.pt"] {
         assert_fails(Model::at(1).save(url), ErrorKind::InvalidInput, "URL");
         assert_fails(Model::at(1).save(in_files(url, 2)), ErrorKind::InvalidInput, url);
     }

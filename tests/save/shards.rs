@@ -66,7 +66,7 @@ fn saving_to_an_index_leaves_an_index() -> Outcome {
 #[test]
 fn no_other_json_file_is_overwritten_with_tensors() -> Outcome {
     let folder = tempdir()?;
-    for name in ["model.safetensors.index.fp16.json", "config.json"] {
+    for name in ["a.b.index.c.json", "config.json"] {
         let saved = Model::at(1).save(folder.path().join(name));
         assert_fails(saved, ErrorKind::InvalidInput, "FILE.index.json");
     }

@@ -1,10 +1,9 @@
-//! Finds a pretrained model's files, in a folder or on the Hugging Face Hub.
+//! Opens a pretrained model, in a folder, on the Hugging Face Hub or in a bucket.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Error, Result, ensure};
-use hf_hub::{HFClientSync, split_id};
+use anyhow::{Context, Error, Result};
+use paramtree::Checkpoint;
 use serde::de::DeserializeOwned;
 use tokenizers::Tokenizer;
 
@@ -15,53 +14,23 @@ pub struct Pretrained<Config> {
     pub config: Config,
     /// What `tokenizer.json` says.
     pub tokenizer: Tokenizer,
-    /// A checkpoint, or a folder that holds one in any format that paramtree reads.
-    pub weights: PathBuf,
+    /// Only its headers have been read so far.
+    pub weights: Checkpoint,
 }
 
 impl<Config: DeserializeOwned> Pretrained<Config> {
-    /// Opens the folder `model`, or else downloads the model of that name into the Hub's cache.
+    /// Opens a folder or a URL, or else the model of that name on the Hub.
     pub fn open(model: &str) -> Result<Self> {
-        let folder = Path::new(model);
-        if folder.is_dir() {
-            let config = read_config(&folder.join("config.json"))?;
-            let tokenizer = read_tokenizer(&folder.join("tokenizer.json"))?;
-            return Ok(Self { config, tokenizer, weights: folder.into() });
-        }
-
-        ensure!(
-            is_hub_name(model),
-            "{model:?} is neither a folder nor a Hub name such as distilbert/distilgpt2"
-        );
-        let (owner, name) = split_id(model);
-        let repository = HFClientSync::new()?.model(owner, name);
-        let download = |file: &str| {
-            let path = repository.download_file().filename(file).send();
-            path.with_context(|| {
-                format!("no folder is named {model:?}, and the Hub gave no {file}")
-            })
+        let is_path = Path::new(model).exists() || !model.starts_with(char::is_alphanumeric);
+        let weights = match is_path || model.contains("://") {
+            true => Checkpoint::open(model)?,
+            false => Checkpoint::open(format!("hf://{model}"))?,
         };
-        Ok(Self {
-            config: read_config(&download("config.json")?)?,
-            tokenizer: read_tokenizer(&download("tokenizer.json")?)?,
-            weights: download("model.safetensors")?,
-        })
+        let config = serde_json::from_slice(&weights.read_file("config.json")?)
+            .with_context(|| format!("{weights} is another kind of model"))?;
+        let tokenizer = Tokenizer::from_bytes(weights.read_file("tokenizer.json")?)
+            .map_err(Error::from_boxed)
+            .with_context(|| format!("cannot read the tokenizer of {weights}"))?;
+        Ok(Self { config, tokenizer, weights })
     }
-}
-
-fn is_hub_name(model: &str) -> bool {
-    model.split('/').count() <= 2
-        && model.split('/').all(|part| part.starts_with(char::is_alphanumeric))
-        && !Path::new(model).exists()
-}
-
-fn read_config<Config: DeserializeOwned>(path: &Path) -> Result<Config> {
-    let json = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    serde_json::from_slice(&json)
-        .with_context(|| format!("{} is of another kind of model", path.display()))
-}
-
-fn read_tokenizer(path: &Path) -> Result<Tokenizer> {
-    let tokenizer = Tokenizer::from_file(path).map_err(Error::from_boxed);
-    tokenizer.with_context(|| format!("cannot read {}", path.display()))
 }

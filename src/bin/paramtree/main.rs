@@ -19,11 +19,11 @@ struct Arguments {
 }
 
 const EXAMPLES: &str = "\
-A checkpoint is a safetensors, PyTorch or NumPy file, a shard index, or a
-model's folder.
+A checkpoint is a file, a shard index or a model's folder, given by its path or
+as hf://org/name, s3://, gs://, az:// or https://.
 
 Examples:
-  paramtree inspect gpt2/
+  paramtree inspect hf://distilbert/distilgpt2
   paramtree derive gpt2/ --name Gpt2 > src/gpt2.rs";
 
 #[derive(Subcommand)]

@@ -188,7 +188,8 @@ impl ViewReader<'_> {
     ) -> Result<()> {
         let (from, to) = (self.view.dtype.block(), dtype.block());
         if let Some(strides) = self.view.strides.as_ref().filter(|_| self.strided.is_none()) {
-            self.strided = Some(Box::new(Strided::read(&mut self.bytes, &self.view, strides)?));
+            self.strided =
+                Some(Box::new(Strided::read((&mut self.bytes, self.input), &self.view, strides)?));
             self.bytes.finish()?;
         }
         let request = self.input.request_bytes();

@@ -15,6 +15,7 @@ use crate::catalog::recipe::dense_strides;
 use crate::dtype::Shape;
 use crate::error::Result;
 use crate::memory::grow_to;
+use crate::store::Input;
 
 /// The most bytes read at once. A transposed window holds whole rows, and it takes some dozens of
 /// them to fill the cache lines that are written.
@@ -53,7 +54,11 @@ pub(super) enum Strided {
 
 impl Strided {
     /// Reads `view`, which has some elements and steps by `strides`.
-    pub fn read(blob: &mut Bytes<'_>, view: &View, strides: &[usize]) -> Result<Self> {
+    pub fn read(
+        (blob, input): (&mut Bytes<'_>, &Input),
+        view: &View,
+        strides: &[usize],
+    ) -> Result<Self> {
         let (mut shape, mut strides) = (view.blocks(), Shape::from_slice(strides));
         let width = match view.dtype.size() {
             1 => Width::One,
@@ -79,8 +84,9 @@ impl Strided {
             return Ok(Self::Stored { bytes: bytes.into(), start: 0, axes, width });
         }
         // Windows of a view whose rows interleave would read the same bytes over and over.
+        let gap = GAP.max(input.gap_bytes().try_into().unwrap_or(usize::MAX));
         let mut gather =
-            Gather { blob, width, in_windows: !interleaves(&axes), window: Vec::new() };
+            Gather { blob, gap, width, in_windows: !interleaves(&axes), window: Vec::new() };
         gather.run(axes, view.offset, grow_to(&mut bytes, len * size)?)?;
         Ok(Self::Gathered(bytes))
     }
@@ -130,6 +136,7 @@ fn interleaves(axes: &[Axis]) -> bool {
 
 struct Gather<'a, 'b> {
     blob: &'a mut Bytes<'b>,
+    gap: usize,
     width: Width,
     in_windows: bool,
     window: Vec<u8>,
@@ -163,7 +170,7 @@ impl Gather<'_, '_> {
         let steps = axes.iter().enumerate().filter(|(_, axis)| axis.len > 1);
         let (n, outer) = steps.max_by_key(|(_, axis)| axis.from).filter(|_| self.in_windows)?;
         let row = span(axes) - (outer.len - 1) * outer.from;
-        let sparse = outer.from.saturating_sub(row) * self.width as usize >= GAP;
+        let sparse = outer.from.saturating_sub(row) * self.width as usize >= self.gap;
         (sparse || span(axes) * self.width as usize > WINDOW).then_some(n)
     }
 }

@@ -1,13 +1,12 @@
 //! For a folder with no file under a tool's usual name: its only checkpoint, or why there is none.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
 
-use super::{EXPORT_EXTENSIONS, index_of_shard, is_present, name_of, tools};
+use super::{EXPORT_EXTENSIONS, index_of_shard, tools};
 use crate::error::{Error, Quoted, Result, bail, err, first_few};
 use crate::format::sniff::{self, Content};
 use crate::format::{distributed, gguf};
-use crate::store::{self, Index, Input};
+use crate::store::{Index, StorePath};
 
 const EXTENSIONS: [&str; 7] = ["safetensors", "bin", "pt", "pth", "ckpt", "npz", "npy"];
 
@@ -40,9 +39,9 @@ pub(in crate::format) fn is_export_name(name: &str) -> bool {
 }
 
 /// Whether a file has no extension, as `step-200` or `loss-0.25`, and starts like a checkpoint.
-fn is_bare_checkpoint(path: &Path) -> bool {
-    extension(&name_of(path)).bytes().all(|byte| byte.is_ascii_digit())
-        && (Input::open(path).and_then(|input| sniff::content(&input))).is_ok_and(|content| {
+fn is_bare_checkpoint(path: &StorePath) -> bool {
+    extension(&path.name()).bytes().all(|byte| byte.is_ascii_digit())
+        && (path.open().and_then(|input| sniff::content(&input))).is_ok_and(|content| {
             !matches!(content, Content::Json | Content::Pickle | Content::Tar | Content::Gzip)
         })
 }
@@ -59,25 +58,23 @@ pub(in crate::format) fn is_training_state(name: &str) -> bool {
 /// A folder's entries by kind, each kind in order.
 #[derive(Default)]
 struct Listing {
-    indexes: Vec<PathBuf>,
-    files: Vec<PathBuf>,
-    training_state: Vec<PathBuf>,
-    exports: Vec<PathBuf>,
-    rank_files: Vec<PathBuf>,
-    subfolders: Vec<PathBuf>,
+    indexes: Vec<StorePath>,
+    files: Vec<StorePath>,
+    training_state: Vec<StorePath>,
+    exports: Vec<StorePath>,
+    rank_files: Vec<StorePath>,
+    subfolders: Vec<StorePath>,
 }
 
 impl Listing {
-    fn read(folder: &Path) -> Result<Self> {
-        let mut paths = store::of(folder).list(folder)?;
-        paths.sort();
+    fn read(folder: &StorePath) -> Result<Self> {
         let mut listing = Self::default();
-        for path in paths {
-            let name = name_of(&path).to_ascii_lowercase();
+        for path in folder.list()? {
+            let name = path.name().to_ascii_lowercase();
             let is_index = extension(&name) == "json" && name.contains(".index.");
             let kind = match extension(&name) {
                 _ if name.starts_with('.') => continue,
-                _ if store::is_folder(&path) => &mut listing.subfolders,
+                _ if path.is_folder() => &mut listing.subfolders,
                 _ if distributed::is_rank_file(&name) => &mut listing.rank_files,
                 "gguf" if gguf::is_later_part(&name) => continue,
                 other if EXPORT_EXTENSIONS.contains(&other) => &mut listing.exports,
@@ -94,28 +91,29 @@ impl Listing {
     }
 
     /// One path for each checkpoint: the indexes, and the files that are not their shards.
-    fn checkpoints(&self) -> Vec<PathBuf> {
+    fn checkpoints(&self) -> Vec<StorePath> {
         let mut listed = HashSet::new();
         // With more indexes the folder is ambiguous whatever they list. A bad one fails on opening.
         if let [path] = &self.indexes[..]
-            && let Ok(index) = Input::open(path).and_then(|input| Index::read(&input))
+            && let Ok(index) = path.open().and_then(|input| Index::read(&input))
         {
             listed.extend(index.weight_map.into_values());
         }
         let is_shard = |name: &str| {
             listed.contains(name) || !self.indexes.is_empty() && index_of_shard(name).is_some()
         };
-        let files: Vec<_> = self.files.iter().filter(|path| !is_shard(&name_of(path))).collect();
+        let files: Vec<_> = self.files.iter().filter(|path| !is_shard(&path.name())).collect();
         // While a save changes a checkpoint's form, the file and its index are both there.
-        let replaced: HashSet<_> = files.iter().map(|file| Index::beside(file)).collect();
-        let indexes = self.indexes.iter().filter(|index| !replaced.contains(*index));
+        let replaced: HashSet<_> =
+            files.iter().flat_map(|file| Index::names_for(file.as_path())).collect();
+        let indexes = self.indexes.iter().filter(|index| !replaced.contains(index.as_path()));
         indexes.chain(files).cloned().collect()
     }
 
     /// Says what the folder holds in place of a checkpoint.
-    fn no_checkpoint(&self, folder: &Path) -> Error {
-        let is_unzipped = |folder: &Path| is_present(&folder.join("data.pkl"));
-        if is_unzipped(folder) || self.subfolders.iter().any(|folder| is_unzipped(folder)) {
+    fn no_checkpoint(&self, folder: &StorePath) -> Error {
+        let is_unzipped = |folder: &StorePath| folder.join("data.pkl").is_present();
+        if is_unzipped(folder) || self.subfolders.iter().any(is_unzipped) {
             return err!(
                 Format,
                 "this is an unzipped `torch.save` archive; open the original file, or zip the \
@@ -133,28 +131,28 @@ impl Listing {
     }
 }
 
-pub(super) fn only_checkpoint(folder: &Path) -> Result<PathBuf> {
+pub(super) fn only_checkpoint(folder: &StorePath) -> Result<StorePath> {
     let listing = Listing::read(folder)?;
     let mut candidates = listing.checkpoints();
-    if is_present(&folder.join("model_index.json")) {
-        let parts = listing.subfolders.iter().filter(|part| is_present(&part.join("config.json")));
+    if folder.join("model_index.json").is_present() {
+        let parts = listing.subfolders.iter().filter(|part| part.join("config.json").is_present());
         candidates.splice(..0, parts.cloned());
         if !candidates.is_empty() {
             bail!(Format, "this is a diffusers pipeline; name one part: {}", named(&candidates));
         }
     }
     if let Some(file) = listing.rank_files.first() {
-        return Err(distributed::refusal(format_args!("{} is", Quoted(&name_of(file)))));
+        return Err(distributed::refusal(format_args!("{} is", Quoted(&file.name()))));
     }
     if candidates.is_empty() {
         candidates.clone_from(&listing.exports);
     } else {
         // Sharded saves make a folder for each step, where others make a file.
-        let holds_weights = |part: &&PathBuf| matches!(tools::weights(part), Ok(Some(_)));
+        let holds_weights = |part: &&StorePath| matches!(tools::weights(part), Ok(Some(_)));
         candidates.extend(listing.subfolders.iter().filter(holds_weights).cloned());
     }
 
-    let names: Vec<_> = candidates.iter().map(|path| name_of(path)).collect();
+    let names: Vec<_> = candidates.iter().map(StorePath::name).collect();
     let is_shard = |name: &String| {
         !["json", "gguf"].contains(&extension(name)) && index_of_shard(name).is_some()
     };
@@ -170,7 +168,17 @@ pub(super) fn only_checkpoint(folder: &Path) -> Result<PathBuf> {
     }
 }
 
+/// The weights of one variant, such as `fp16`.
+pub(super) fn variant(folder: &StorePath, variant: &str) -> Result<StorePath> {
+    if let Some(found) = tools::variant_weights(folder, variant)? {
+        return Ok(found);
+    }
+    let Listing { indexes, files, subfolders, .. } = Listing::read(folder)?;
+    let others = named(&[indexes, files, subfolders].concat());
+    bail!(Format, "the folder has no weights of the variant {}, but: {others}", Quoted(variant))
+}
+
 /// The first few names, for a message.
-fn named(paths: &[PathBuf]) -> String {
-    first_few(paths.iter().map(|path| name_of(path)), 8)
+fn named(paths: &[StorePath]) -> String {
+    first_few(paths.iter().map(StorePath::name), 8)
 }

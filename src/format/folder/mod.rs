@@ -3,38 +3,49 @@
 //! A folder gives what the tool that wrote it would load (`tools`). Failing that it gives its only
 //! checkpoint (`listing`). The age of a file never counts, because copies do not keep it.
 
+mod companions;
+mod config;
 mod listing;
 mod tools;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+pub(crate) use self::companions::Companions;
+pub(crate) use self::config::DeclaredTies;
+pub(super) use self::config::quantization_config;
 pub(super) use self::listing::{is_checkpoint_name, is_export_name, is_training_state};
-pub(super) use self::tools::quantization_config;
-pub(crate) use self::tools::{denies_ties, shadowing};
-use crate::error::Result;
-use crate::store::{Index, is_folder, is_present};
+pub(crate) use self::tools::shadowing;
+use crate::error::{Result, err};
+use crate::store::{Index, StorePath};
 
 /// Formats that a model is exported to. A folder gives one only if it has no other checkpoint.
 const EXPORT_EXTENSIONS: [&str; 8] =
     ["gguf", "h5", "hdf5", "keras", "msgpack", "nemo", "onnx", "ot"];
 
 /// The checkpoint or index to open for `path`. If there is none, opening the result says so.
-pub(super) fn resolve(path: &Path) -> Result<PathBuf> {
-    if !is_folder(path) {
-        return Ok(file_or_index(path));
-    }
-    let found = tools::weights(path).transpose().unwrap_or_else(|| listing::only_checkpoint(path));
-    found.map_err(|error| error.context(path.display()))
+pub(super) fn resolve(path: &StorePath, variant: Option<&str>) -> Result<StorePath> {
+    let found = match (path.is_folder(), variant) {
+        (false, None) => Ok(file_or_index(path)),
+        (false, Some(_)) => {
+            Err(err!(InvalidInput, "a variant is chosen in a folder, and this is none"))
+        }
+        (true, Some(variant)) => listing::variant(path, variant),
+        (true, None) => {
+            // One request then answers all the questions that follow.
+            let _ = path.is_local() || path.list().is_ok();
+            tools::weights(path).transpose().unwrap_or_else(|| listing::only_checkpoint(path))
+        }
+    };
+    found.map_err(|error| error.context(path))
 }
 
 /// The file, or else the index of the shards that were saved in its place.
-fn file_or_index(path: &Path) -> PathBuf {
-    let index = Index::beside(path);
-    if !is_present(path) && is_present(&index) { index } else { path.into() }
-}
-
-fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+fn file_or_index(path: &StorePath) -> StorePath {
+    let indexes = Index::names_for(path.as_path()).into_iter().map(|index| path.with(index));
+    std::iter::once(path.clone())
+        .chain(indexes)
+        .find(StorePath::is_present)
+        .unwrap_or_else(|| path.clone())
 }
 
 /// The usual name of the index, if `name` is like `model-00001-of-00002.safetensors`.

@@ -1,15 +1,11 @@
 //! Which weights transformers, diffusers and PEFT load from a folder.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use serde::Deserialize;
-use serde_json::json;
-
-use super::{file_or_index, is_present, name_of};
-use crate::error::{Result, bail, err};
-use crate::limits;
-use crate::store::index::{check_relative, without_bom};
-use crate::store::{self, Index, Input, Kind};
+use super::config::Config;
+use crate::error::Result;
+use crate::store::index::check_relative;
+use crate::store::{Index, StorePath};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Tool {
@@ -35,8 +31,8 @@ impl Tool {
         let forms = |(stem, extension): (&str, &str)| {
             let dotted = variant.map(|variant| format!(".{variant}")).unwrap_or_default();
             let file = format!("{stem}{dotted}.{extension}");
-            let mut forms = vec![file.clone(), format!("{file}.index.json")];
-            forms.extend(variant.map(|_| format!("{stem}.{extension}.index{dotted}.json")));
+            let mut forms = vec![file.clone(), format!("{stem}.{extension}.index{dotted}.json")];
+            forms.extend(variant.map(|_| format!("{file}.index.json")));
             // diffusers leaves the single file behind when it saves shards, and loads the shards.
             if self == Self::Diffusers {
                 forms.reverse();
@@ -57,102 +53,37 @@ impl Tool {
     }
 }
 
-/// What a folder's `config.json` says about its weights.
-#[derive(Default, Deserialize)]
-struct Config {
-    transformers_weights: Option<String>,
-    #[serde(default)]
-    tie_word_embeddings: serde_json::Value,
-    /// Where a model of text and images keeps its language model's options.
-    #[serde(default)]
-    text_config: serde_json::Value,
-    #[serde(default)]
-    quantization_config: serde_json::Value,
-    /// Its name in the first releases of compressed-tensors.
-    #[serde(default)]
-    compression_config: serde_json::Value,
-    #[serde(rename = "_diffusers_version")]
-    diffusers_version: Option<String>,
-}
-
 impl Config {
-    fn read(folder: &Path) -> Result<Self> {
-        let path = folder.join("config.json");
-        if store::kind(&path) != Some(Kind::File) {
-            return Ok(Self::default());
-        }
-        let input = Input::open(&path)?;
-        if input.len() > limits::HEADER_BYTES {
-            bail!(Limit, "`config.json` may have at most {} bytes", limits::HEADER_BYTES);
-        }
-        let bytes = input.read_up_to(0, input.len())?;
-        let text = String::from_utf8_lossy(without_bom(&bytes));
-        // Python writes `NaN` and `Infinity`, which JSON lacks.
-        let finite = || text.replace("NaN", "0").replace("Infinity", "0");
-        match serde_json::from_str(&text).or_else(|_| serde_json::from_str(&finite())) {
-            Ok(config) => Ok(config),
-            Err(error) if text.contains("\"transformers_weights\"") => {
-                Err(err!(Format, "cannot read `transformers_weights` in `config.json`: {error}"))
-            }
-            // Any program may keep a file of this name.
-            Err(_) => Ok(Self::default()),
-        }
-    }
-
-    /// The file or index that `transformers_weights` names. A save may have changed its form.
-    fn named_weights(&self, folder: &Path) -> Result<Option<PathBuf>> {
-        let Some(name) = &self.transformers_weights else { return Ok(None) };
-        let name = name.strip_prefix("./").unwrap_or(name);
-        check_relative(&folder.join("config.json"), name)
-            .map_err(|error| error.context("`transformers_weights` in `config.json`"))?;
-        let single = name.strip_suffix(".index.json").map(|file| folder.join(file));
-        let named = file_or_index(&folder.join(name));
-        Ok(Some(single.filter(|file| !is_present(&named) && is_present(file)).unwrap_or(named)))
-    }
-
     /// The names of a whole model, in the order in which they are tried.
-    fn model_names(&self) -> Vec<String> {
+    fn model_names(&self, variant: Option<&str>) -> Vec<String> {
         let mut tools = [Tool::Transformers, Tool::Diffusers];
         if self.diffusers_version.is_some() {
             tools.reverse();
         }
-        tools.into_iter().flat_map(|tool| tool.names(None)).collect()
+        tools.into_iter().flat_map(|tool| tool.names(variant)).collect()
     }
 }
 
-fn first_present(folder: &Path, names: impl IntoIterator<Item = String>) -> Option<PathBuf> {
-    names.into_iter().map(|name| folder.join(name)).find(|path| is_present(path))
+fn first_present(folder: &StorePath, names: impl IntoIterator<Item = String>) -> Option<StorePath> {
+    names.into_iter().map(|name| folder.join(name)).find(StorePath::is_present)
 }
 
 /// What a tool would load from `folder` if it were given no options.
-pub(super) fn weights(folder: &Path) -> Result<Option<PathBuf>> {
+pub(super) fn weights(folder: &StorePath) -> Result<Option<StorePath>> {
     let config = Config::read(folder)?;
-    let names = config.model_names().into_iter().chain(Tool::Peft.names(None));
+    let names = config.model_names(None).into_iter().chain(Tool::Peft.names(None));
     Ok(config.named_weights(folder)?.or_else(|| first_present(folder, names)))
 }
 
-/// Whether transformers would leave the head of the model in `folder` untied.
-pub(crate) fn denies_ties(folder: &Path) -> bool {
-    Config::read(folder).is_ok_and(|config| {
-        config.tie_word_embeddings == false || config.text_config["tie_word_embeddings"] == false
-    })
-}
-
-/// How the model in `folder` is quantised, or null.
-pub(in crate::format) fn quantization_config(folder: &Path) -> Result<serde_json::Value> {
-    let Config { quantization_config, compression_config, text_config, .. } = Config::read(folder)?;
-    let stated =
-        [quantization_config, compression_config, text_config["quantization_config"].clone()];
-    // NVIDIA's Model Optimizer has a file of its own.
-    let beside = || {
-        is_present(&folder.join("hf_quant_config.json"))
-            .then(|| json!({"quant_method": "modelopt"}))
-    };
-    Ok(stated.into_iter().find(|config| !config.is_null()).or_else(beside).unwrap_or_default())
+/// The same for a tool that is asked for `variant`.
+pub(super) fn variant_weights(folder: &StorePath, variant: &str) -> Result<Option<StorePath>> {
+    check_relative(folder, variant)?;
+    let names = [Config::read(folder)?.model_names(Some(variant)), Tool::Peft.names(Some(variant))];
+    Ok(first_present(folder, names.concat()))
 }
 
 /// The one that a tool would load, if all of `names` are forms of one variant of its weights.
-pub(super) fn only_variant(folder: &Path, names: &[String]) -> Option<PathBuf> {
+pub(super) fn only_variant(folder: &StorePath, names: &[String]) -> Option<StorePath> {
     let (tool, variant) = Tool::of(names.first()?)?;
     let forms = tool.names(variant);
     names.iter().all(|name| forms.contains(name)).then(|| first_present(folder, forms))?
@@ -164,10 +95,15 @@ pub(super) fn only_variant(folder: &Path, names: &[String]) -> Option<PathBuf> {
 /// Only a name that a tool looks for stands for the folder's model, so no other can be shadowed:
 /// `step-200.safetensors` and `optimizer.pt` may lie beside anything. The folder is not listed.
 /// `is_coming` tells whether an earlier save is about to write a file.
-pub(crate) fn shadowing(file: &Path, is_coming: impl Fn(&Path) -> bool) -> Result<Option<PathBuf>> {
-    let (folder, name) = (file.parent().unwrap_or(Path::new("")), name_of(file));
+pub(crate) fn shadowing(
+    file: &StorePath,
+    is_coming: impl Fn(&Path) -> bool,
+) -> Result<Option<StorePath>> {
+    let (folder, name) = (&file.parent(), file.name());
     // The save replaces both forms.
-    let is_own = |path: &Path| path == file || path == Index::beside(file);
+    let is_own = |path: &StorePath| {
+        path == file || Index::names_for(file.as_path()).iter().any(|it| it == path.as_path())
+    };
     let names = match Tool::of(&name) {
         None => return Ok(None),
         Some((Tool::Transformers | Tool::Diffusers, None)) => {
@@ -175,13 +111,13 @@ pub(crate) fn shadowing(file: &Path, is_coming: impl Fn(&Path) -> bool) -> Resul
             if let Some(named) = config.named_weights(folder)? {
                 return Ok(Some(named).filter(|named| !is_own(named)));
             }
-            config.model_names()
+            config.model_names(None)
         }
         // An adapter or a variant is asked for as such, so only its own other forms can hide it.
         Some((tool, variant)) => tool.names(variant),
     };
     let mut preferred = names.iter().map(|name| folder.join(name)).take_while(|path| !is_own(path));
-    Ok(preferred.find(|path| is_present(path) || is_coming(path)))
+    Ok(preferred.find(|path| path.is_present() || is_coming(path.as_path())))
 }
 
 #[cfg(test)]
@@ -197,7 +133,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         others.iter().for_each(|name| fs::write(folder.path().join(name), "").unwrap());
         fs::write(folder.path().join("config.json"), config).unwrap();
-        shadowing(&folder.path().join(saved), |_| false).unwrap().map(|path| name_of(&path))
+        shadowing(&StorePath::local(folder.path().join(saved)), |_| false)
+            .unwrap()
+            .map(|path| path.name())
     }
 
     #[test]

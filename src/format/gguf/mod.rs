@@ -5,8 +5,6 @@ mod split;
 mod types;
 pub(super) mod write;
 
-use std::path::Path;
-
 use self::header::Header;
 pub(super) use self::split::is_later_part;
 use self::types::Kind;
@@ -15,7 +13,7 @@ use crate::catalog::{Blob, Catalog, Entry, Skipped, View};
 use crate::dtype::{DType, Shape, stored_len};
 use crate::error::{Result, bail};
 use crate::limits;
-use crate::store::Input;
+use crate::store::{Input, StorePath};
 use crate::value::Plain;
 
 const MAGIC: u32 = u32::from_le_bytes(*b"GGUF");
@@ -28,7 +26,7 @@ const ALIGNMENT_KEY: &str = "general.alignment";
 const TYPE_PREFIX: &str = "gguf.type.";
 
 /// Lists a file, or the split set that it is a part of.
-pub(super) fn read(input: &Input, path: Option<&Path>, budget: &Budget) -> Result<Catalog> {
+pub(super) fn read(input: &Input, path: Option<&StorePath>, budget: &Budget) -> Result<Catalog> {
     split::complete(read_part(input, budget)?, path, budget)
 }
 

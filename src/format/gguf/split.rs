@@ -1,11 +1,9 @@
 //! A model in several GGUF files, named like `model-00001-of-00003.gguf`. The first has its values.
 
-use std::path::Path;
-
 use crate::catalog::Catalog;
 use crate::error::{Quoted, Result, bail, err};
 use crate::format::{Budget, shards};
-use crate::store::Input;
+use crate::store::StorePath;
 use crate::value::Plain;
 
 /// The values that tie the parts together: which one this is, of how many, and their tensors in all.
@@ -27,13 +25,14 @@ fn place(part: &Catalog) -> [Option<i128>; 3] {
 }
 
 /// The whole set, if the file at `path` is a part of one.
-pub(super) fn complete(own: Catalog, path: Option<&Path>, budget: &Budget) -> Result<Catalog> {
+pub(super) fn complete(own: Catalog, path: Option<&StorePath>, budget: &Budget) -> Result<Catalog> {
     let [Some(number), Some(count @ 2..), tensors] = place(&own) else { return Ok(own) };
     if !(0..count).contains(&number) {
         bail!(Format, "`split.no` is {number}, and `split.count` {count}");
     }
     let ending = |part: i128| format!("-{:05}-of-{count:05}.gguf", part + 1);
-    let stem = path.and_then(|path| path.file_name()?.to_str()?.strip_suffix(&ending(number)));
+    let stem =
+        path.and_then(|path| path.as_path().file_name()?.to_str()?.strip_suffix(&ending(number)));
     let (path, stem) = path.zip(stem).ok_or_else(|| {
         let (part, ending) = (number + 1, ending(number));
         err!(Format, "this is part {part} of {count} of a split GGUF file; open it by a path that ends in `{ending}`, with the other parts beside it")
@@ -45,7 +44,7 @@ pub(super) fn complete(own: Catalog, path: Option<&Path>, budget: &Budget) -> Re
             Some(own) => (own, 0),
             None => {
                 let name = format!("{stem}{}", ending(part));
-                let input = Input::open(&path.with_file_name(&name))?;
+                let input = path.sibling(&name).open()?;
                 budget.add_file(input.len());
                 let catalog = super::read_part(&input, budget).map_err(|it| it.at(&name))?;
                 if place(&catalog) != [Some(part), Some(count), tensors] {

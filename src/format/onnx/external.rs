@@ -5,19 +5,19 @@ use std::path::Path;
 
 use crate::error::{Quoted, Result, bail};
 use crate::store::index::check_relative;
-use crate::store::{self, Input};
+use crate::store::{Input, StorePath};
 use crate::sys;
 
 /// Opens each file once, however many tensors and names it has.
 pub(super) struct DataFiles<'a> {
-    model: &'a Path,
+    model: &'a StorePath,
     /// The place of each among the further inputs of the catalog.
     by_location: HashMap<String, usize>,
     by_identity: HashMap<String, usize>,
 }
 
 impl<'a> DataFiles<'a> {
-    pub fn beside(model: &'a Path) -> Self {
+    pub fn beside(model: &'a StorePath) -> Self {
         Self { model, by_location: HashMap::new(), by_identity: HashMap::new() }
     }
 
@@ -28,21 +28,20 @@ impl<'a> DataFiles<'a> {
             return Ok(place);
         }
         check_relative(self.model, location)?;
-        let path = self.model.with_file_name(location);
-        let store = store::of(&path);
-        if store.is_link(&path) && !stays_with(self.model, &path) {
+        let path = self.model.sibling(location);
+        if path.is_link() && !stays_with(self.model.as_path(), path.as_path()) {
             bail!(Format, "{} is a link to no file in the model's folder", Quoted(location));
         }
-        let mut input = Input::open(&path)?;
+        let mut input = path.open()?;
         // Each name of one file would raise the limits, which grow with the length of the files.
-        let place = match store.identity(&path) {
+        let place = match path.identity() {
             Some(identity) => *self.by_identity.entry(identity).or_insert(inputs.len()),
             None => inputs.len(),
         };
         if place == inputs.len() {
             // A model may have a file for each tensor, and the program needs descriptors too.
             if place >= sys::open_file_limit() / 4 {
-                input.close(&path)?;
+                input.close()?;
             }
             inputs.push(input);
         }

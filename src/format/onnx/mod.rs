@@ -7,7 +7,6 @@ mod tensor;
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::Path;
 
 use self::external::DataFiles;
 use self::graph::Initializer;
@@ -19,14 +18,14 @@ use crate::catalog::{Blob, Catalog, Codec, Entry, Skipped, View};
 use crate::dtype::{DType, byte_len};
 use crate::error::{Quoted, Result, bail};
 use crate::path::joined;
-use crate::store::Input;
+use crate::store::{Input, StorePath};
 
 /// ONNX has no magic. A model starts with its small IR version, and then another of its fields.
 pub(super) fn starts(head: &[u8]) -> bool {
     matches!(head, [0x08, 1..=31, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..])
 }
 
-pub(super) fn read(input: &Input, path: Option<&Path>, budget: &Budget) -> Result<Catalog> {
+pub(super) fn read(input: &Input, path: Option<&StorePath>, budget: &Budget) -> Result<Catalog> {
     let mut scanner = Scanner::new(input, budget);
     let model = graph::parse(Message(0..input.len()), &mut scanner, budget)?;
     let files = path.map(DataFiles::beside);

@@ -4,8 +4,6 @@ mod bitsandbytes;
 mod grouped;
 mod scaled;
 
-use std::path::Path;
-
 use foldhash::HashMap;
 use serde_json::Value;
 
@@ -14,10 +12,11 @@ use crate::catalog::read::Recipe;
 use crate::catalog::{Catalog, Entry, Quantized, View, Weight};
 use crate::dtype::{DType, Shape};
 use crate::error::{Quoted, Result, bail, err};
+use crate::store::StorePath;
 
 /// Finds the quantised weights of the checkpoint at `path`. A scheme that is not known, or that the
 /// tensors do not fit, is only noted, since the stored tensors can still be read.
-pub(super) fn describe(catalog: &mut Catalog, path: &Path) -> Result<()> {
+pub(super) fn describe(catalog: &mut Catalog, path: &StorePath) -> Result<()> {
     let may_be_codes = |Entry { key, recipe, .. }: &Entry| {
         let is_small = recipe.dtype().is_narrow() || recipe.dtype().is_integer();
         is_small && (recipe.shape().len() > 1 || key.contains(".quant_state."))
@@ -25,7 +24,7 @@ pub(super) fn describe(catalog: &mut Catalog, path: &Path) -> Result<()> {
     if !catalog.entries.iter().any(may_be_codes) {
         return Ok(());
     }
-    let config = folder::quantization_config(path.parent().unwrap_or(Path::new("")))?;
+    let config = folder::quantization_config(&path.parent())?;
     if config.is_null() {
         return Ok(());
     }

@@ -6,7 +6,6 @@ pub(crate) mod write;
 use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind::NotFound;
 use std::mem;
-use std::path::Path;
 
 use self::repeats::Repeats;
 use super::Budget;
@@ -14,17 +13,16 @@ use crate::catalog::Catalog;
 use crate::error::{Error, Quoted, Result, bail, first_few};
 use crate::format::Format;
 use crate::store::index::check_relative;
-use crate::store::{self, Index, Input};
+use crate::store::{Index, StorePath};
 use crate::sys;
 
 /// Lists the set whose index is at `path`.
-pub(super) fn read(index: &Index, path: &Path, budget: &Budget) -> Result<(Format, Catalog)> {
+pub(super) fn read(index: &Index, path: &StorePath, budget: &Budget) -> Result<(Format, Catalog)> {
     // Links stay unresolved: in the Hub's cache, only the links have the shards' names.
-    let shard_path = |name: &str| path.with_file_name(name);
-    let blame = |error: Error| error.context(path.display());
+    let shard_path = |name: &str| path.sibling(name);
+    let blame = |error: Error| error.context(path);
     let names = index.shards();
-    let store = store::of(path);
-    let kind = |name| store.kind(&shard_path(name)).map_err(|error| error.kind());
+    let kind = |name| shard_path(name).kind().map_err(|error| error.kind());
     let missing = names.iter().copied().filter(|name| kind(name) == Err(NotFound));
     (names.iter().try_for_each(|name| check_relative(path, name)))
         .and_then(|()| check_present(missing))
@@ -36,17 +34,16 @@ pub(super) fn read(index: &Index, path: &Path, budget: &Budget) -> Result<(Forma
     let held_open = sys::open_file_limit() / 4;
     for name in names {
         let file = shard_path(name);
-        let input = Input::open(&file)?;
+        let input = file.open()?;
         // Each name would raise the limits, which grow with the length of the files.
-        if let Some(other) = store.identity(&file).and_then(|identity| files.insert(identity, name))
-        {
+        if let Some(other) = file.identity().and_then(|identity| files.insert(identity, name)) {
             let (other, name) = (Quoted(other), Quoted(name));
-            bail!(Format, "{}: the shards {other} and {name} are one file", path.display());
+            bail!(Format, "{path}: the shards {other} and {name} are one file");
         }
         let mut shard;
         (format, shard) = super::read(input, Some(&file), budget)?;
         if set.inputs.len() >= held_open {
-            shard.inputs[0].close(&file)?;
+            shard.inputs[0].close()?;
         }
         let keep = |key: &str| index.weight_map.get(key).is_none_or(|home| home == name);
         let values = mem::take(&mut shard.values).into_iter().filter(|(key, _)| keep(key));
@@ -54,7 +51,7 @@ pub(super) fn read(index: &Index, path: &Path, budget: &Budget) -> Result<(Forma
         repeats.add_metadata(name, mem::take(&mut shard.metadata));
         append(&mut set, shard, keep);
     }
-    let index_name = path.file_name().unwrap_or_default().to_string_lossy();
+    let index_name = path.name();
     repeats.add_metadata(&index_name, index.metadata());
     repeats.finish(&mut set).and_then(|()| check_complete(&set, index)).map_err(blame)?;
     Ok((format, set))

@@ -1,10 +1,11 @@
 //! The files of a save that is not yet committed.
 
+use std::cell::OnceCell;
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::earlier::{check_replaceable, give_way_to_rival, rename_to_free_name};
+use super::earlier::{check_replaceable, give_way_to_rival, is_taken, rename_to_free_name};
 use super::journal::Journal;
 use super::leftovers::{HEAD, JOURNAL, host_id, new_id, part_path, sweep_if_due};
 use super::lock::FolderLock;
@@ -25,6 +26,8 @@ pub struct Draft<'a> {
     id: String,
     head: File,
     shards: usize,
+    /// The names that the commit has given the shards.
+    names: OnceCell<Vec<String>>,
     access: Option<Metadata>,
 }
 
@@ -33,6 +36,7 @@ pub(super) enum Step {
     Rename(PathBuf, PathBuf),
     /// A rename that fails if its new name is taken.
     Add(PathBuf, PathBuf),
+    Link(PathBuf, PathBuf),
     GiveWayToRival,
     Remove(PathBuf),
     Sync,
@@ -57,7 +61,7 @@ impl<'a> Draft<'a> {
         let head = create_new(&part_path(&target.folder, &id, HEAD), access.as_ref())?;
         // Where files cannot be locked, the id names no host.
         let _ = head.try_lock();
-        Ok(Self { target, id, head, shards: 0, access })
+        Ok(Self { target, id, head, shards: 0, names: OnceCell::new(), access })
     }
 
     /// The file to fill if there are no shards.
@@ -74,7 +78,39 @@ impl<'a> Draft<'a> {
         let _lock = FolderLock::acquire(&self.target.folder);
         check_replaceable(self.target)?;
         let plan = self.plan(index).inspect_err(|_| discard(&self.path(JOURNAL)))?;
-        self.finish(&plan.switch, &plan.rest)
+        self.finish(&plan.switch, &plan.rest)?;
+        // The checkpoint is whole under either set of names, so a failure here loses nothing.
+        let renamed = self.plan_usual_names(index).and_then(|steps| match steps.split_last() {
+            Some((sync, switch)) => self.finish(switch, std::slice::from_ref(sync)),
+            None => Ok(()),
+        });
+        renamed.unwrap_or_else(|error| log::debug!("the shards may keep their suffixes: {error}"));
+        Ok(())
+    }
+
+    /// After a commit: the steps that give its shards the usual names, if they lack them and those
+    /// are free by now. Each gets its second name as a link, and then the index changes over.
+    pub(super) fn plan_usual_names(&self, index: IndexText<'_>) -> Result<Vec<Step>> {
+        let (target, usual) = (self.target, self.target.shard_names(self.shards, ""));
+        if usual.is_empty() || usual.iter().any(|name| is_taken(&target.folder.join(name))) {
+            return Ok(Vec::new());
+        }
+        let (mut journal, mut steps) = (Journal::new(target.name.clone()), Vec::new());
+        let listed = listed_shards(&target.index())?.unwrap_or_default();
+        // Without a lock, another host may have replaced the index by now.
+        if !listed.iter().eq(self.names.get().into_iter().flatten()) {
+            return Ok(Vec::new());
+        }
+        for (own, usual) in listed.iter().zip(&usual) {
+            let path = target.folder.join(own);
+            journal.note_new(own, &path);
+            journal.note_new(usual, &path);
+            steps.push(Step::Link(path, target.folder.join(usual)));
+        }
+        put(&create_new(&self.path(HEAD), self.access.as_ref())?, index(&usual)?, target.sync)?;
+        journal.write(&self.path(JOURNAL), target.sync)?;
+        steps.extend([Step::Sync, Step::Rename(self.path(HEAD), target.index()), Step::Sync]);
+        Ok(steps)
     }
 
     /// Runs the steps, and removes the shards that the index then does not list.
@@ -110,16 +146,16 @@ impl<'a> Draft<'a> {
             switch.extend(put_head(target.file()));
             rest.extend([Step::Remove(target.index()), Step::Sync]);
         } else {
-            let names = free_shard_names(target, shards, &earlier);
-            put(&self.head, index(&names)?, self.target.sync)?;
-            for (n, name) in (1..).zip(&names) {
+            let names = self.names.get_or_init(|| free_shard_names(target, shards, &earlier));
+            put(&self.head, index(names)?, self.target.sync)?;
+            for (n, name) in (1..).zip(names) {
                 journal.note_new(name, &self.path(n));
                 switch.push(Step::Add(self.path(n), target.folder.join(name)));
             }
             switch.push(Step::Sync);
             switch.extend(put_head(target.index()));
             if target.may_replace {
-                let hides_index = target.file().exists() && !target.named_by_index;
+                let hides_index = target.file().exists() && target.index_name.is_none();
                 if hides_index {
                     switch.extend([Step::Sync, Step::Remove(target.file())]);
                 } else {
@@ -139,6 +175,7 @@ impl<'a> Draft<'a> {
         steps.iter().try_for_each(|step| match step {
             Step::Rename(from, to) => fs::rename(from, to).map_err(|e| not_renamed(to, e)),
             Step::Add(from, to) => rename_to_free_name(from, to).map_err(|e| not_renamed(to, e)),
+            Step::Link(from, to) => Ok(fs::hard_link(from, to)?),
             Step::GiveWayToRival => Ok(give_way_to_rival(self.target, self.shards > 0)?),
             Step::Remove(path) => remove(path).map_err(|error| failed("remove", path, error)),
             Step::Sync if self.target.sync => sync_folder(&self.target.folder),

@@ -14,7 +14,8 @@ const RIVAL_GIVES_WAY_WITHIN: Duration = Duration::from_secs(1);
 pub fn check_replaceable(target: &Target) -> io::Result<()> {
     let heads = [target.file(), target.index()];
     if !target.may_replace {
-        return heads.iter().find(|path| is_taken(path)).map_or(Ok(()), |path| Err(exists(path)));
+        let taken = heads.into_iter().chain(target.other_index()).find(|path| is_taken(path));
+        return taken.map_or(Ok(()), |path| Err(exists(&path)));
     }
     // Another save may be replacing the index. One that cannot be read fails the commit.
     let listed = listed_shards(&heads[1]).ok().flatten().unwrap_or_default();
@@ -24,6 +25,14 @@ pub fn check_replaceable(target: &Target) -> io::Result<()> {
         let message = format!("{} is read-only", path.display());
         Err(io::Error::new(io::ErrorKind::PermissionDenied, message))
     })
+}
+
+/// Moves the index of a variant from its other name to the one that this save replaces.
+pub(super) fn adopt_index(target: &Target) -> io::Result<()> {
+    match target.other_index().filter(|other| target.may_replace && is_taken(other)) {
+        Some(other) if !is_taken(&target.index()) => fs::rename(other, target.index()),
+        _ => Ok(()),
+    }
 }
 
 /// A rename would replace a read-only file without complaint, so the file itself is checked.

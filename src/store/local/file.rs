@@ -1,24 +1,24 @@
-//! A local file. It is read and never mapped, because a file that changes under a mapping is
+//! A local file. It is mapped only on request, because a file that changes under a mapping is
 //! undefined behaviour.
 
-use std::fs::{File, Metadata};
+use std::fs::{File, Metadata, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::error::{Error, Result, bail, err};
 
 /// It may be renamed or removed while it is open, but not written to.
 pub(crate) struct LocalFile {
-    handle: Handle,
+    /// Without it, the file is opened for each read, and must then still be the same.
+    handle: Option<File>,
+    path: PathBuf,
     stamp: Stamp,
 }
 
-enum Handle {
-    Open(File),
-    /// It is opened for each read, and must then still be the same file.
-    Closed(PathBuf),
-}
+/// A whole file in memory, for reading only.
+pub(crate) type Mapping = memmap2::Mmap;
 
 /// Changes when a file is written to, or another takes its place.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,34 +43,62 @@ impl From<Metadata> for Stamp {
 impl LocalFile {
     pub fn open(path: &Path) -> Result<Self> {
         let (file, stamp) = open(path)?;
-        Ok(Self { handle: Handle::Open(file), stamp })
+        Ok(Self { handle: Some(file), path: path.into(), stamp })
     }
 
     pub fn len(&self) -> u64 {
         self.stamp.len
     }
 
-    pub fn close(&mut self, path: &Path) -> Result<()> {
-        self.handle = Handle::Closed(std::path::absolute(path)?);
+    pub fn close(&mut self) -> Result<()> {
+        (self.path, self.handle) = (std::path::absolute(&self.path)?, None);
         Ok(())
     }
 
     pub fn is_closed_in(&self, folder: &Path) -> bool {
-        let Handle::Closed(path) = &self.handle else { return false };
-        path.parent().and_then(|own| own.canonicalize().ok()) == folder.canonicalize().ok()
+        let own = || self.path.parent().and_then(|own| own.canonicalize().ok());
+        self.handle.is_none() && own() == folder.canonicalize().ok()
+    }
+
+    fn expect_unchanged(&self, name: &str, now: Stamp) -> Result<()> {
+        if now != self.stamp {
+            bail!(Io, "{name} has changed since the checkpoint was opened");
+        }
+        Ok(())
+    }
+
+    fn reopen(&self, name: &str) -> Result<File> {
+        let (file, now) = open(&self.path)?;
+        self.expect_unchanged(name, now).map(|()| file)
+    }
+
+    /// `None` if the file system cannot map files.
+    ///
+    /// # Safety
+    ///
+    /// Nothing writes to the file or shortens it while the mapping lives.
+    #[allow(unsafe_code)]
+    pub unsafe fn map(&self, name: &str) -> Result<Option<Arc<Mapping>>> {
+        let file = match &self.handle {
+            Some(file) => file,
+            None => &self.reopen(name)?,
+        };
+        self.expect_unchanged(name, file.metadata()?.into())?;
+        // For `is_mapped`. The mapping keeps the open file alive, and the lock with it.
+        let _ = file.try_lock_shared();
+        // SAFETY: the caller's promise.
+        let mapping = unsafe { Mapping::map(file) };
+        Ok(mapping
+            .inspect_err(|error| log::debug!("cannot map {name}: {error}"))
+            .ok()
+            .map(Arc::new))
     }
 
     /// `name` is what errors call the file.
     pub fn read_at(&self, name: &str, offset: u64, out: &mut [u8]) -> Result<()> {
-        let expect_unchanged = |now: Stamp| match now == self.stamp {
-            true => Ok(()),
-            false => bail!(Io, "{name} has changed since the checkpoint was opened"),
-        };
         let file = match &self.handle {
-            Handle::Open(file) => file,
-            Handle::Closed(path) => {
-                &open(path).and_then(|(file, now)| expect_unchanged(now).map(|()| file))?
-            }
+            Some(file) => file,
+            None => &self.reopen(name)?,
         };
         let end = offset + out.len() as u64;
         let failed = |error: io::Error| match error.kind() {
@@ -86,8 +114,13 @@ impl LocalFile {
         if has < had {
             bail!(Format, "{name} is truncated: it was opened with {had} bytes and has {has}");
         }
-        expect_unchanged(now)
+        self.expect_unchanged(name, now)
     }
+}
+
+/// Whether a process has [mapped](LocalFile::map) the file.
+pub(super) fn is_mapped(path: &Path) -> bool {
+    matches!(File::open(path).map(|file| file.try_lock()), Ok(Err(TryLockError::WouldBlock)))
 }
 
 fn open(path: &Path) -> Result<(File, Stamp)> {

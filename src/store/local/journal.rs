@@ -3,6 +3,7 @@
 //! A shard that no index lists looks like anybody's file. The journal is what lets the next save
 //! remove those that a kill left, and no others.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::Path;
@@ -78,10 +79,12 @@ impl Journal {
         let Ok(text) = fs::read(path) else { return };
         // A journal that is cut off was not acted on.
         if let Ok(Self { name, shards }) = serde_json::from_slice(&text) {
-            let Ok(listed) = listed_shards(&Index::beside(&path.with_file_name(&name))) else {
+            let indexes = Index::names_for(&path.with_file_name(&name));
+            let Ok(listed) = indexes.iter().map(|it| listed_shards(it)).collect::<Result<Vec<_>>>()
+            else {
                 return;
             };
-            let listed = listed.unwrap_or_default();
+            let listed: BTreeSet<_> = listed.into_iter().flatten().flatten().collect();
             for (shard, stamp) in shards {
                 let file = path.with_file_name(&shard);
                 if is_shard_of(&shard, &name) && !listed.contains(&shard) && stamp.fits(&file) {

@@ -17,10 +17,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use self::draft::Draft;
-pub(super) use self::file::{LocalFile, Stamp};
+pub(super) use self::file::{LocalFile, Mapping, Stamp};
 use self::output::Output;
 use self::overwrite::overwrite;
-use self::replace::{failed, sync_folder};
+#[cfg(feature = "remote")]
+pub(super) use self::replace::random;
+use self::replace::{failed, remove, sync_folder};
 use super::{Files, Input, Kind, Store, Target};
 use crate::error::Result;
 
@@ -61,7 +63,7 @@ impl Store for Local {
     }
 
     fn open(&self, path: &Path) -> Result<Input> {
-        Ok(Input::from_file(path, LocalFile::open(path)?))
+        Ok(Input::from_file(path.display(), LocalFile::open(path)?))
     }
 
     fn check_replaceable(&self, target: &Target) -> Result<()> {
@@ -79,6 +81,7 @@ impl Store for Local {
             Ok(output.finish()?)
         };
         create_folder(target)?;
+        earlier::adopt_index(target)?;
         let shards = if sharded { least_lens.len() } else { 0 };
         if !target.atomic {
             wait_for_turn()?;
@@ -91,6 +94,12 @@ impl Store for Local {
         }
         wait_for_turn()?;
         draft.commit(index)
+    }
+
+    fn remove(&self, path: &Path) -> Result<()> {
+        let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
+        let removed = if is_folder { fs::remove_dir(path) } else { remove(path) };
+        removed.map_err(|error| failed("remove", path, error))
     }
 }
 

@@ -6,12 +6,13 @@ use std::io;
 use std::path::PathBuf;
 
 use super::earlier::{check_replaceable, exists, give_way_to_rival};
+use super::file::is_mapped;
 use super::lock::FolderLock;
 use super::replace::{
     create, discard, earlier_access, failed, free_shard_names, listed_shards, put, remove,
     sync_folder, unfinished,
 };
-use crate::error::{CheckpointLeft, Result};
+use crate::error::{CheckpointLeft, Result, bail};
 use crate::store::IndexText;
 use crate::store::target::{Target, is_shard_of};
 
@@ -81,6 +82,9 @@ fn remove_earlier(target: &Target, sharded: bool) -> Result<()> {
         && (sharded || target.file().is_symlink())
     {
         return Err(error.into());
+    }
+    if is_mapped(&target.file()) {
+        bail!(Io, "the file cannot be removed, and a load has mapped it");
     }
     if sharded || earlier.is_some() {
         remove(&target.index())?;

@@ -10,7 +10,8 @@
 //! | one file | shards | removing `X`, once the index is in place |
 //!
 //! Until then the new files have hidden names: see [`Draft`](super::Draft). Shards that are not
-//! yet, or no longer, in the index are noted in a [`Journal`](super::journal::Journal).
+//! yet, or no longer, in the index are noted in a [`Journal`](super::journal::Journal). Once the old
+//! shards are gone, the new ones take over the usual names, which other tools know how to clear away.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata, OpenOptions};
@@ -21,7 +22,7 @@ use std::time::SystemTime;
 
 use super::earlier::is_taken;
 use crate::error::{CheckpointLeft, Error, ErrorKind, Result};
-use crate::store::{Index, Input, Target};
+use crate::store::{Index, StorePath, Target};
 
 /// The files that the index at `path` lists, or `None` if what is there is no index.
 pub(super) fn listed_shards(path: &Path) -> Result<Option<BTreeSet<String>>> {
@@ -30,7 +31,7 @@ pub(super) fn listed_shards(path: &Path) -> Result<Option<BTreeSet<String>>> {
         Err(error) if !is_absent(&error) => return Err(error.into()),
         _ => return Ok(None),
     }
-    match Index::read(&Input::open(path)?) {
+    match Index::read(&StorePath::local(path).open()?) {
         Ok(index) => Ok(Some(index.weight_map.into_values().collect())),
         Err(error) if error.kind() == ErrorKind::Io => Err(error),
         Err(_) => Ok(None),
@@ -51,7 +52,7 @@ pub(super) fn free_shard_names(
     names
 }
 
-pub(super) fn random() -> u64 {
+pub(crate) fn random() -> u64 {
     // A forked process inherits the hasher's keys.
     RandomState::new().hash_one((std::process::id(), SystemTime::now()))
 }

@@ -143,3 +143,23 @@ fn of_two_unlocked_commits_that_may_replace_nothing_one_succeeds_whole() {
         }
     }
 }
+
+#[test]
+fn a_kill_while_shards_take_the_usual_names_leaves_them_whole_and_the_next_save_tidies_up() {
+    for stop in 0..=5 {
+        let folder = tempfile::tempdir().unwrap();
+        let target = target_in(folder.path());
+        draft(&target, 2, "old").commit(&index).unwrap();
+        let doomed = draft(&target, 2, "new");
+        let plan = doomed.plan(&index).unwrap();
+        doomed.finish(&plan.switch, &plan.rest).unwrap();
+        doomed.run(&doomed.plan_usual_names(&index).unwrap()[..stop]).unwrap();
+        doomed.abandon();
+        assert_eq!(read(&target), ["new"; 2]);
+
+        draft(&target, 2, "next").commit(&index).unwrap();
+        let usual = target.shard_names(2, "").into_iter();
+        let expected = usual.chain(["model.safetensors.index.json".into()]);
+        assert_eq!(names(folder.path()), expected.collect());
+    }
+}

@@ -2,6 +2,7 @@ use paramtree::ndarray::{Ix1, Ix2};
 use paramtree::{DeviceResident, Element, Param};
 
 #[derive(Clone, Debug, Default, DeviceResident)]
+#[resident(tie("lm_head.weight", "transformer.wte.weight"))]
 pub struct Model<T: Element = f32> {
     pub transformer: Transformer<T>,
 }

@@ -5,12 +5,10 @@ mod attention;
 mod config;
 mod layers;
 
-use std::path::Path;
-
 use anyhow::{Context, Result, ensure};
 use decoder::{Cache, Decoder, Embedding, History};
 use paramtree::ndarray::{Array1, Array2};
-use paramtree::{Device, DeviceResident, Load, Location, Placement, Planner, Prefetch};
+use paramtree::{Checkpoint, Device, DeviceResident, Load, Location, Placement, Planner, Prefetch};
 
 use attention::Attention;
 pub use config::Config;
@@ -58,7 +56,7 @@ impl Gpt2 {
     }
 
     /// Fills the model, on whichever device it is.
-    pub fn load_pretrained(&mut self, weights: &Path) -> Result<()> {
+    pub fn load_pretrained(&mut self, weights: &Checkpoint) -> Result<()> {
         let load = Load::new(weights)
             // Some checkpoints have this prefix and some do not.
             .strip_prefix("transformer.")
@@ -70,7 +68,7 @@ impl Gpt2 {
     }
 
     /// Loads what fits in `bytes` of host memory. The other blocks are read again for each token.
-    pub fn load_within(&mut self, bytes: u64, weights: &Path) -> Result<Placement> {
+    pub fn load_within(&mut self, bytes: u64, weights: &Checkpoint) -> Result<Placement> {
         // One streamed block is in use while the next is read.
         let planner = Planner::new(&[(Device::CPU, bytes)]).allow_disk().keep_room_for(2);
         let too_little = "--max-memory must hold the embeddings and two blocks";

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::path::{self, PathBuf};
 use std::sync::mpsc;
 
-use paramtree::{ByteSize, Checkpoint, DType, Error, Load, Result, Save, StateDict};
+use paramtree::{ByteSize, Checkpoint, DType, Error, Load, Progress, Result, Save, StateDict};
 
 use crate::contents::{Selection, outline};
 use crate::terminal::interrupt::Interrupt;
@@ -72,6 +72,7 @@ impl Convert {
         let dict = StateDict::scan(&load)?;
 
         let interrupt = Interrupt::defer()?;
+        let load = load.progress(progress_bar(interrupt.clone()));
         let (sender, kept) = mpsc::channel();
         let save = self.save(interrupt.clone()).on_kept(move |key, dtype| {
             // The receiver outlives the save.
@@ -98,7 +99,7 @@ impl Convert {
         let (name, extension) =
             (self.to.to_string_lossy(), self.to.extension().unwrap_or_default());
         let is_folder = self.to.is_dir() || name.ends_with(path::is_separator);
-        // The library refuses a URL, whatever its ending.
+        // A bucket may have a folder of that name, and the library says what is wrong with other URLs.
         let is_url = name.contains("://");
         if is_folder || is_url || KNOWN.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
             return Ok(());
@@ -136,11 +137,7 @@ impl Convert {
     }
 
     fn save(&self, interrupt: Interrupt) -> Save {
-        let mut bar = ProgressBar::new("converting", 0);
-        let save = Save::new(&self.to).overwrite(self.force).progress(move |progress| {
-            bar.set(progress.done(), progress.total());
-            if interrupt.is_pending() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        });
+        let save = Save::new(&self.to).overwrite(self.force).progress(move |_| flow(&interrupt));
         let save = self.dtype.into_iter().fold(save, Save::dtype);
         let save = (self.dtype_for.iter())
             .fold(save, |save, (pattern, dtype)| save.dtype_for(pattern, *dtype));
@@ -154,6 +151,19 @@ impl Convert {
         }
         format!("wrote {written} to {}\n", text::escape(&self.to.to_string_lossy()))
     }
+}
+
+/// It follows the reading, which a download is a part of.
+fn progress_bar(interrupt: Interrupt) -> impl FnMut(Progress) -> ControlFlow<()> {
+    let mut bar = ProgressBar::new("converting", 0);
+    move |progress| {
+        bar.set(progress.done(), progress.total());
+        flow(&interrupt)
+    }
+}
+
+fn flow(interrupt: &Interrupt) -> ControlFlow<()> {
+    if interrupt.is_pending() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }
 
 /// Each key with its place. `None` if the options do not fit yet: filters are for the final names.

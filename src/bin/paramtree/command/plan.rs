@@ -64,6 +64,7 @@ impl Plan {
             contents.expand()?;
         }
         contents.check_readable()?;
+        contents.tie_head()?;
         let outline = contents.outline_with(|_, _| false);
         let model = self.model(&outline)?;
 

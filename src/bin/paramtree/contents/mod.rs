@@ -1,5 +1,6 @@
 //! What a checkpoint holds, as the commands see it.
 
+mod head;
 pub mod numbers;
 pub mod outline;
 pub mod stats;
@@ -32,6 +33,9 @@ pub struct Selection {
     /// Leave out the keys that match [repeatable]
     #[arg(long, value_name = "PATTERN")]
     ignore: Vec<String>,
+    /// Take a variant of a folder's weights, such as fp16
+    #[arg(long, value_name = "NAME", conflicts_with = "limit")]
+    variant: Option<String>,
     /// Let a file that you trust expand to SIZE, such as 20GB
     #[arg(long, value_name = "SIZE", help_heading = "Limits")]
     limit: Option<ByteSize>,
@@ -39,9 +43,10 @@ pub struct Selection {
 
 impl Selection {
     pub fn open(&self, path: &Path) -> Result<Checkpoint> {
-        match self.limit {
-            Some(limit) => Checkpoint::open_with_limit(path, limit.bytes()),
-            None => Checkpoint::open(path),
+        match (&self.variant, self.limit) {
+            (Some(variant), _) => Checkpoint::open_variant(path, variant),
+            (_, Some(limit)) => Checkpoint::open_with_limit(path, limit.bytes()),
+            _ => Checkpoint::open(path),
         }
     }
 
@@ -64,7 +69,8 @@ impl Selection {
 
     /// The calls that [`apply`](Self::apply) makes, as Rust.
     pub fn calls(&self) -> String {
-        let calls = (self.select.iter().map(|path| ("select", path)))
+        let calls = (self.variant.iter().map(|variant| ("variant", variant)))
+            .chain(self.select.iter().map(|path| ("select", path)))
             .chain(self.strip_prefix.iter().map(|prefix| ("strip_prefix", prefix)))
             .chain(self.only.iter().map(|pattern| ("only", pattern)))
             .chain(self.ignore.iter().map(|pattern| ("ignore", pattern)));
@@ -91,11 +97,11 @@ pub struct Contents {
 
 impl Contents {
     pub fn open(path: &Path, selection: &Selection) -> Result<Self> {
-        Self::new(path, selection.open(path)?, selection)
+        Self::new(selection.open(path)?, selection)
     }
 
-    pub fn new(path: &Path, checkpoint: Checkpoint, selection: &Selection) -> Result<Self> {
-        let name = text::escape(&path.to_string_lossy());
+    pub fn new(checkpoint: Checkpoint, selection: &Selection) -> Result<Self> {
+        let name = text::escape(&checkpoint.to_string());
         let load = selection.apply(&checkpoint);
         let dict = StateDict::scan(&load)?;
         let settings =

@@ -59,6 +59,7 @@ impl Derive {
             return Err(Error::other(format!("`{}` is complex; {cure}", text::key(key))));
         }
 
+        contents.tie_head()?;
         let ties = ties::take(&mut contents);
         let values = contents.dict.plain_values().map(|(key, _)| key);
         let keys: BTreeSet<_> = contents.dict.keys().chain(values).collect();

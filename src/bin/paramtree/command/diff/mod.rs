@@ -90,18 +90,18 @@ impl Diff {
     /// `--select` applies to both. If only one has the subtree, the other was likely made from it.
     fn open(&self) -> Result<[Contents; 2]> {
         let (a, b) = (self.selection.open(&self.a)?, self.selection.open(&self.b)?);
-        let side = |path: &PathBuf, own: &Checkpoint, other: &Checkpoint| {
+        let side = |own: &Checkpoint, other: &Checkpoint| {
             let selection = match [own, other].map(|it| self.selection.absent_subtree(it)) {
                 [Some(subtree), None] => {
-                    let (name, subtree) = (path.display(), text::key(subtree));
+                    let (name, subtree) = (own, text::key(subtree));
                     terminal::warn(&format!("{name} has no `{subtree}`, so all of it is compared"));
                     &self.selection.whole()
                 }
                 _ => &self.selection,
             };
-            Contents::new(path, own.clone(), selection)
+            Contents::new(own.clone(), selection)
         };
-        let mut sides = [side(&self.a, &a, &b)?, side(&self.b, &b, &a)?];
+        let mut sides = [side(&a, &b)?, side(&b, &a)?];
         match sides.each_mut().map(Contents::expand) {
             // Two checkpoints of a scheme that is not known are equal if their codes are.
             [Err(unknown), Err(_)] => terminal::warn(&text::escape(&unknown.to_string())),

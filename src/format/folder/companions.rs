@@ -1,0 +1,150 @@
+//! The files that make weights a model: its config, its tokenizer and its own code.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use serde_json::Value;
+
+use crate::catalog::Stored;
+use crate::dtype::DType;
+use crate::error::{Quoted, Result, bail, err};
+use crate::store::index::without_bom;
+use crate::store::{StorePath, Target};
+
+const EXTENSIONS: [&str; 9] =
+    ["json", "txt", "model", "jinja", "tiktoken", "spm", "bpe", "codes", "py"];
+
+const USUAL: [&str; 8] = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "vocab.json",
+    "merges.txt",
+    "tokenizer.model",
+];
+
+/// Python writes these words, which JSON lacks.
+const NOT_FINITE: [(&str, &str); 3] =
+    [("-Infinity", "\"\u{e000}-\""), ("Infinity", "\"\u{e000}+\""), ("NaN", "\"\u{e000}\"")];
+
+/// The files that are still to be written to a folder, with their bytes.
+#[derive(Default)]
+pub(crate) struct Companions(Vec<(StorePath, Vec<u8>)>);
+
+impl Companions {
+    /// Reads those of the folder `from`, for `tensors` that are about to be saved as `target` in
+    /// the folder `to`. With `is_expanded`, those are the real values of quantised weights.
+    pub fn gather(
+        from: &StorePath,
+        (to, target): (&StorePath, &Target),
+        tensors: &[Stored<'_>],
+        is_expanded: bool,
+    ) -> Result<Self> {
+        let mut files = Vec::new();
+        for file in candidates(from)? {
+            let (name, mut bytes) = (file.name(), file.read()?);
+            if name == "config.json" {
+                bytes = revised(bytes, main_dtype(tensors), is_expanded)?;
+            }
+            let copy = to.join(&name);
+            match copy.is_file().then(|| copy.read()).transpose()? {
+                Some(present) if present == bytes => {}
+                Some(_) if !target.may_replace => {
+                    return Err(io::Error::new(
+                        io::ErrorKind::AlreadyExists,
+                        format!("{copy} exists"),
+                    )
+                    .into());
+                }
+                _ => files.push((copy, bytes)),
+            }
+        }
+        from.confirm(Ok(Self(files)))
+    }
+
+    pub fn write(&self, like: &Target) -> Result<()> {
+        self.0.iter().try_for_each(|(path, bytes)| {
+            let written =
+                path.write(like, bytes.len() as u64, &mut |out| Ok(out.write_all(bytes)?));
+            written.map_err(|error| {
+                error.context(format_args!("cannot write {}", Quoted(&path.name())))
+            })
+        })
+    }
+}
+
+fn candidates(folder: &StorePath) -> Result<Vec<StorePath>> {
+    if !folder.is_folder() {
+        bail!(InvalidInput, "{folder} is no folder to take a model's files from");
+    }
+    let mut files = match folder.list() {
+        // A web server lists nothing.
+        Err(error)
+            if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::Unsupported) =>
+        {
+            USUAL.iter().map(|name| folder.join(name)).collect()
+        }
+        listed => listed?,
+    };
+    files.retain(|file| {
+        let name = file.name();
+        let is_of_the_weights = name.contains(".index.") || name.starts_with("paramtree.");
+        EXTENSIONS.contains(&name.rsplit('.').next().unwrap_or_default())
+            && !(name.starts_with('.') || is_of_the_weights || name == "trainer_state.json")
+            && file.is_file()
+    });
+    Ok(files)
+}
+
+/// The float type that most elements have, if transformers computes in it.
+fn main_dtype(tensors: &[Stored<'_>]) -> Option<&'static str> {
+    let mut elements = BTreeMap::<_, usize>::new();
+    for tensor in tensors {
+        if matches!(tensor.dtype, DType::F16 | DType::BF16 | DType::F32 | DType::F64) {
+            *elements.entry(tensor.dtype.torch_name()).or_default() +=
+                tensor.shape.iter().product::<usize>();
+        }
+    }
+    elements.into_iter().max_by_key(|&(_, count)| count)?.0
+}
+
+/// A config that is true of the new weights. One that is so already keeps every byte.
+fn revised(bytes: Vec<u8>, dtype: Option<&str>, is_expanded: bool) -> Result<Vec<u8>> {
+    let text = String::from_utf8_lossy(without_bom(&bytes));
+    let disguised =
+        || NOT_FINITE.iter().fold(text.to_string(), |text, (word, mask)| text.replace(word, mask));
+    let parsed =
+        serde_json::from_str::<Value>(&text).or_else(|_| serde_json::from_str(&disguised()));
+    let old = parsed.map_err(|error| err!(Format, "`config.json` is not JSON: {error}"))?;
+    let mut new = old.clone();
+    revise(&mut new, dtype, is_expanded);
+    if let Some(config) = new.as_object_mut() {
+        // The copy has the usual name.
+        config.remove("transformers_weights");
+    }
+    if new == old {
+        return Ok(bytes);
+    }
+    Ok(NOT_FINITE
+        .iter()
+        .fold(format!("{new:#}\n"), |text, (word, mask)| text.replace(mask, word))
+        .into())
+}
+
+/// A model of several parts has a config for each, under a name such as `text_config`.
+fn revise(config: &mut Value, dtype: Option<&str>, is_expanded: bool) {
+    let Some(fields) = config.as_object_mut() else { return };
+    if is_expanded {
+        fields.retain(|name, _| !["quantization_config", "compression_config"].contains(&&**name));
+    }
+    for (name, value) in fields {
+        match (&**name, dtype) {
+            ("dtype" | "torch_dtype", Some(dtype)) if value.is_string() => *value = dtype.into(),
+            ("quantization_config" | "compression_config", _) => {}
+            _ if name.ends_with("_config") => revise(value, dtype, is_expanded),
+            _ => {}
+        }
+    }
+}

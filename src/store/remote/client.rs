@@ -1,0 +1,154 @@
+//! object_store's clients, set up from the usual variables, and their errors without secrets.
+
+use std::collections::HashMap;
+use std::env;
+use std::error::Error as _;
+use std::io::{self, ErrorKind};
+use std::pin::Pin;
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
+
+use object_store::aws::AmazonS3Builder;
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
+};
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::{BackoffConfig, ClientOptions, Error, ObjectStore, RetryConfig};
+use reqwest::header::{HeaderValue, IF_NONE_MATCH};
+
+use super::runtime::{ATTEMPTS, FIRST_PAUSE, TIMEOUT, patience, wait};
+use crate::error::escaped;
+use crate::memory::lock;
+
+pub(super) type Client = Arc<dyn ObjectStore>;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Purpose {
+    Read,
+    Upload,
+    /// On S3, an upload in parts then fails at its end if the key is taken.
+    UploadNew,
+}
+
+/// A client for the bucket at `root`. It is kept, with its connections and its credentials.
+pub(super) fn connect(root: &str, purpose: Purpose) -> io::Result<Client> {
+    type Settings = (String, Purpose, Duration, Vec<(String, String)>);
+    static CLIENTS: LazyLock<Mutex<HashMap<Settings, Client>>> = LazyLock::new(Mutex::default);
+
+    let prefix = match &root[..2] {
+        "s3" => "AWS_",
+        "gs" => "GOOGLE_",
+        _ => "AZURE_",
+    };
+    let own =
+        variables().filter_map(|(name, value)| Some((name.strip_prefix(prefix)?.into(), value)));
+    let settings = (root.to_owned(), purpose, patience(TIMEOUT), own.collect());
+    if let Some(client) = lock(&CLIENTS).get(&settings) {
+        return Ok(client.clone());
+    }
+    let client = run(async { build(root, purpose, settings.2, &settings.3) })?;
+    lock(&CLIENTS).insert(settings, client.clone());
+    Ok(client)
+}
+
+fn build(
+    root: &str,
+    purpose: Purpose,
+    patience: Duration,
+    variables: &[(String, String)],
+) -> Result<Client, Error> {
+    // The clock runs from the start of a request, so an upload needs time to send its part.
+    let patience = if purpose == Purpose::Read { patience } else { 10 * patience };
+    let mut options = ClientOptions::new().with_timeout_disabled().with_read_timeout(patience);
+    for (name, value) in variables {
+        if let Ok(key) = name.to_ascii_lowercase().parse() {
+            options = options.with_config(key, value);
+        }
+    }
+    let retry = RetryConfig {
+        backoff: BackoffConfig {
+            init_backoff: FIRST_PAUSE,
+            max_backoff: Duration::from_secs(15),
+            base: 4.0,
+        },
+        max_retries: ATTEMPTS as usize - 1,
+        retry_timeout: 2 * ATTEMPTS * patience + Duration::from_secs(60),
+    };
+    macro_rules! builder {
+        ($name:ident) => {
+            $name::from_env().with_url(root).with_client_options(options).with_retry(retry)
+        };
+    }
+    Ok(match &root[..2] {
+        "s3" if purpose == Purpose::UploadNew => {
+            Arc::new(builder!(AmazonS3Builder).with_http_connector(CompleteIfAbsent(())).build()?)
+        }
+        "s3" => Arc::new(builder!(AmazonS3Builder).build()?),
+        "gs" => Arc::new(builder!(GoogleCloudStorageBuilder).build()?),
+        _ => Arc::new(builder!(MicrosoftAzureBuilder).build()?),
+    })
+}
+
+fn variables() -> impl Iterator<Item = (String, String)> {
+    env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+}
+
+/// Waits for a request of a client.
+pub(super) fn run<T>(request: impl Future<Output = Result<T, Error>>) -> io::Result<T> {
+    wait(request)?.map_err(|error| {
+        let (kind, summary) = match &error {
+            Error::NotFound { .. } => return super::absent(),
+            Error::Precondition { .. } => (ErrorKind::AlreadyExists, "its condition fails"),
+            Error::AlreadyExists { .. } => (ErrorKind::AlreadyExists, "it exists"),
+            Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => {
+                (ErrorKind::PermissionDenied, "access is denied")
+            }
+            _ => (ErrorKind::Other, "the request failed"),
+        };
+        // The outer messages hold the URL, and perhaps a signature.
+        let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
+        let cause = cause.map_or_else(|| error.to_string(), ToString::to_string);
+        io::Error::new(kind, format!("{summary}: {}", without_secrets(&cause)))
+    })
+}
+
+/// A store's XML answer may quote the whole request, so only its code is kept.
+fn without_secrets(message: &str) -> String {
+    let code = message.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next());
+    let front = message.split(['<', '?']).next().unwrap_or_default();
+    let mut text = [front, code.unwrap_or_default()].concat();
+    for (name, value) in variables().filter(|(_, value)| value.len() >= 8) {
+        if ["KEY", "SECRET", "TOKEN"].iter().any(|word| name.contains(word)) {
+            text = text.replace(&value, "(secret)");
+        }
+    }
+    escaped(text[..text.floor_char_boundary(400)].trim_end_matches([':', ' ']))
+}
+
+/// Makes the request that completes an upload conditional, which S3 allows and object_store does not
+/// offer. The header need not be signed.
+#[derive(Debug)]
+struct CompleteIfAbsent<T>(T);
+
+impl HttpConnector for CompleteIfAbsent<()> {
+    fn connect(&self, options: &ClientOptions) -> Result<HttpClient, Error> {
+        Ok(HttpClient::new(CompleteIfAbsent(ReqwestConnector::default().connect(options)?)))
+    }
+}
+
+impl HttpService for CompleteIfAbsent<HttpClient> {
+    fn call<'own: 'call, 'call>(
+        &'own self,
+        mut request: HttpRequest,
+    ) -> Pin<Box<dyn Future<Output = Result<HttpResponse, HttpError>> + Send + 'call>>
+    where
+        Self: 'call,
+    {
+        let names_upload = request.uri().query().is_some_and(|query| query.contains("uploadId="));
+        if names_upload && request.method() == "POST" {
+            request.headers_mut().insert(IF_NONE_MATCH, HeaderValue::from_static("*"));
+        }
+        Box::pin(self.0.execute(request))
+    }
+}

@@ -1,0 +1,171 @@
+//! SeaweedFS, behind a proxy that adds faults, and Azurite.
+
+use std::io::ErrorKind::AlreadyExists;
+use std::ops::ControlFlow;
+use std::process::Stdio;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Instant;
+use std::{env, io, process, thread};
+
+use paramtree::{Checkpoint, DeviceResident, ErrorKind, Save, StateDict};
+
+use crate::server::{faulty, serve};
+use crate::{Outcome, are_equal, assert_fails, assert_holds, command, model, prepare};
+
+/// The method and the target of each request to S3.
+static LOG: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+pub fn start_proxy() -> String {
+    let upstream = env::var("AWS_ENDPOINT").unwrap_or_default().replace("http://", "");
+    let faults = [const { AtomicUsize::new(0) }; 2];
+    serve(move |request| {
+        LOG.lock().unwrap().push(format!("{} {}", request.method, request.target));
+        let is_large = request.range().is_some_and(|(first, last)| last - first > 1 << 19);
+        let fault = match &*request.method {
+            _ if !request.target.contains("faulty") => 9,
+            "GET" if is_large => faults[0].fetch_add(1, SeqCst),
+            "PUT" => [0, 1, 2].get(faults[1].fetch_add(1, SeqCst)).copied().unwrap_or(9),
+            _ => 9,
+        };
+        faulty(fault, || request.forward(&upstream))
+    })
+}
+
+/// A new folder on S3 and one on Azure, or none if the servers are not running.
+pub fn folders(name: &str) -> Vec<String> {
+    prepare();
+    let schemes =
+        if env::var_os("PARAMTREE_TEST_BUCKETS").is_some() { &["s3", "az"][..] } else { &[] };
+    schemes.iter().map(|scheme| format!("{scheme}://tests/{name}-{}", process::id())).collect()
+}
+
+fn requests(method: &str, part: &str) -> usize {
+    LOG.lock()
+        .unwrap()
+        .iter()
+        .filter(|line| line.starts_with(method) && line.contains(part))
+        .count()
+}
+
+#[test]
+fn every_form_replaces_every_other_and_leaves_no_shard_behind() -> Outcome {
+    for folder in folders("forms") {
+        let url = format!("{folder}/a b+é/");
+        for (seed, (rows, shards)) in
+            (0..).zip([(4, 1), (4, 2), (5000, 2), (5000, 1), (4, 4), (4, 1)])
+        {
+            let dict = model(seed, 4, rows);
+            dict.save(Save::new(&url).max_shard_bytes((4096 * rows / shards) as u64))?;
+            assert_holds(&url, &dict);
+            assert_holds(url.trim_end_matches('/'), &dict);
+        }
+        let others = Checkpoint::open_variant(&url, "none").unwrap_err().to_string();
+        assert!(others.ends_with("but: `model.safetensors`"), "{others}");
+        for name in ["a.pt", "a.npz", "a.gguf"] {
+            model(7, 3, 3000).save(format!("{folder}/{name}"))?;
+            assert_holds(&format!("{folder}/{name}"), &model(7, 3, 3000));
+        }
+        assert_fails(Checkpoint::open(format!("{folder}/b.pt")), ErrorKind::Io, "no such file");
+    }
+    Ok(())
+}
+
+#[test]
+fn of_racing_saves_that_may_not_overwrite_one_succeeds() {
+    for folder in folders("race") {
+        for (name, rows, most) in
+            [("small", 4, u64::MAX), ("large", 5000, u64::MAX), ("shards", 4, 4096)]
+        {
+            let (url, ready) = (format!("{folder}/{name}.pt"), std::sync::Barrier::new(3));
+            let save = |seed: u8| {
+                // Another spelling for each, so that this process's own queue does not order them.
+                let spelling =
+                    [&url[..2].to_uppercase(), &url[..2], &(url[..1].to_uppercase() + &url[1..2])]
+                        [usize::from(seed)]
+                    .to_owned();
+                let (dict, save) = (model(seed, 2, rows), Save::new(spelling + &url[2..]));
+                ready.wait();
+                dict.save(save.overwrite(false).max_shard_bytes(most)).map(|()| dict)
+            };
+            let outcomes = thread::scope(|scope| {
+                [0, 1, 2].map(|n| scope.spawn(move || save(n))).map(|it| it.join().unwrap())
+            });
+            let saved: Vec<_> = outcomes.iter().flatten().collect();
+            assert_eq!(saved.len(), 1, "{url}");
+            assert_holds(&url, saved[0]);
+            for error in outcomes.iter().filter_map(|outcome| outcome.as_ref().err()) {
+                assert_eq!(
+                    error.downcast_ref().map(io::Error::kind),
+                    Some(AlreadyExists),
+                    "{error}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_cancelled_or_killed_save_leaves_one_whole_checkpoint() -> Outcome {
+    let (dicts, local) = ([0, 1].map(|seed| model(seed, 4, 5000)), tempfile::tempdir()?);
+    let sources = ["0.safetensors", "1.safetensors"].map(|name| local.path().join(name));
+    dicts.iter().zip(&sources).try_for_each(|(dict, path)| dict.save(path))?;
+    for url in folders("killed").into_iter().take(1).map(|folder| folder + "/") {
+        let start = |n: usize| {
+            let size = if n % 3 == 0 { "1GB" } else { "11MB" };
+            let arguments =
+                ["convert", sources[n % 2].to_str().unwrap(), &url, "-f", "--max-shard-size", size];
+            command(&arguments).stdout(Stdio::null()).spawn()
+        };
+        let began = Instant::now();
+        assert!(start(0)?.wait()?.success());
+        let whole = began.elapsed();
+        let stop = |it: paramtree::Progress| {
+            if it.done() < it.total() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        };
+        assert_fails(
+            dicts[1].save(Save::new(&url).progress(stop)),
+            ErrorKind::Cancelled,
+            "cancelled",
+        );
+        assert_holds(&url, &dicts[0]);
+        for n in 1..12 {
+            let mut child = start(n)?;
+            thread::sleep(whole * n as u32 / 9);
+            child.kill().and_then(|()| child.wait())?;
+            // The store may still be acting on the last request.
+            let found = StateDict::read(&url).or_else(|_| StateDict::read(&url))?;
+            assert!(dicts.iter().any(|dict| are_equal(dict, &found)));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn an_object_that_is_replaced_during_a_load_is_an_error() -> Outcome {
+    for url in folders("replaced").into_iter().map(|folder| folder + "/a.safetensors") {
+        model(0, 2, 2000).save(&url)?;
+        let opened = Checkpoint::open(&url)?;
+        model(1, 2, 2000).save(&url)?;
+        assert_fails(StateDict::read(opened), ErrorKind::Io, "has changed");
+    }
+    Ok(())
+}
+
+#[test]
+fn faults_are_tried_again_and_small_tensors_share_requests() -> Outcome {
+    let Some(folder) = folders("requests").into_iter().next() else { return Ok(()) };
+    for (name, dict) in [("faulty", model(0, 4, 5000)), ("many", model(0, 10_000, 4))] {
+        dict.save(format!("{folder}/{name}.safetensors"))?;
+        LOG.lock().unwrap().retain(|line| !line.contains("many"));
+        assert_holds(&format!("{folder}/{name}.safetensors"), &dict);
+    }
+    assert!(requests("GET", "faulty") > 5 && (1..20).contains(&requests("", "many")));
+
+    let url = format!("{folder}/many.safetensors");
+    let denied =
+        command(&["inspect", &url]).env("AWS_SECRET_ACCESS_KEY", "wrong-secret").output()?;
+    let message = String::from_utf8_lossy(&denied.stderr);
+    assert!(message.contains("access is denied") && !message.contains("secret"), "{message}");
+    Ok(())
+}
