@@ -93,9 +93,10 @@ pub use value::Plain;
 /// # Ok::<(), paramtree::Error>(())
 /// ```
 ///
-/// A plain setting is written as a primitive, `&str`, `String`, [`Device`] or [`DType`], or as an
-/// `Option` of one. A load never changes it. A number or a `bool` is saved, and a load that finds
-/// another value fails.
+/// A plain setting is written as a primitive, `&str`, `String`, `PathBuf`, [`Device`] or [`DType`],
+/// as a tuple of up to four numbers, as a `Vec` or an array of integers that are not bytes, or as an
+/// `Option` of one. A load never changes it. Numbers and flags are saved, and a load that finds other
+/// values fails.
 ///
 /// | On a field | Effect |
 /// |---|---|
@@ -115,8 +116,8 @@ pub use value::Plain;
 /// | `bound = "T: Trait"` | Replaces the inferred bounds. Generic types that hold each other need it. |
 pub use paramtree_derive::DeviceResident;
 pub use tree::{
-    DeviceResident, Flow, Leaf, LeafMut, ReadGuard, Shared, Summary, TensorMut, Value, ValueMut,
-    Visitor, VisitorMut, Walker, WalkerMut, WriteGuard,
+    DeviceResident, Filter, Flow, Leaf, LeafMut, Part, ReadGuard, Shared, Summary, TensorMut,
+    Value, ValueMut, Visitor, VisitorMut, Walker, WalkerMut, WriteGuard,
 };
 
 #[doc(hidden)]
@@ -129,7 +130,7 @@ pub use transfer::{
 
 pub use format::Format;
 pub use load::{Checkpoint, Load, LoadReport, Source};
-pub use save::{Save, SaveHandle, convert};
+pub use save::{Better, CheckpointManager, Save, SaveHandle, convert};
 pub use state_dict::{StateDict, StateDictIter};
 pub use store::ReadAt;
 
@@ -139,6 +140,7 @@ pub use stream::{Prefetch, Prefetched};
 
 #[cfg(feature = "dlpack")]
 pub use interop::dlpack;
+pub use interop::torch::ParamGroups;
 #[cfg(feature = "wgpu")]
 pub use interop::wgpu::{WgpuContext, WgpuSlice};
 

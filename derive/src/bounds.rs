@@ -66,7 +66,11 @@ impl Bounds<'_> {
         let name = named.name.to_string();
         match (name.as_str(), named.arguments.as_slice()) {
             ("PhantomData", _) => {}
-            ("Option" | "Box" | "Vec" | "VecDeque" | "Arc", [inner]) => self.resident(inner, true),
+            (
+                "Option" | "Box" | "Vec" | "VecDeque" | "Arc" | "Mutex" | "RwLock" | "RefCell"
+                | "OnceLock",
+                [inner],
+            ) => self.resident(inner, true),
             (_, arguments) if is_raw_array(&name) && !arguments.is_empty() => {
                 self.resident(arguments[0], true);
             }
@@ -78,8 +82,13 @@ impl Bounds<'_> {
                 self.add(inner, &quote!(::core::clone::Clone));
                 self.resident(inner, true);
             }
-            ("BTreeMap" | "HashMap", [key, value, ..]) => {
-                self.add(key, &quote!(::core::cmp::Ord + ::core::fmt::Display));
+            (map @ ("BTreeMap" | "HashMap" | "IndexMap"), [key, value, hasher @ ..]) => {
+                let hash = (map != "BTreeMap").then(|| quote!(+ ::core::hash::Hash));
+                let order = if map == "IndexMap" { quote!(Eq) } else { quote!(Ord) };
+                self.add(key, &quote!(::core::cmp::#order + ::core::fmt::Display #hash));
+                for hasher in hasher {
+                    self.add(hasher, &quote!(::core::hash::BuildHasher + ::core::default::Default));
+                }
                 self.resident(value, true);
             }
             (_, arguments) => arguments.iter().for_each(|ty| self.resident(ty, true)),

@@ -5,11 +5,11 @@
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{format_ident, quote};
-use syn::{Data, Generics, Path};
+use syn::{Data, Generics, Path, Type};
 
 use crate::attr::Tie;
 use crate::parse::{Field, Role, Segment, Tree, Variant};
-use crate::syntax::mentions;
+use crate::syntax::{mentions, ungroup};
 use crate::{copies, setting};
 
 pub(crate) fn implementation(tree: &Tree<'_>, generics: &Generics) -> TokenStream {
@@ -26,6 +26,7 @@ pub(crate) fn implementation(tree: &Tree<'_>, generics: &Generics) -> TokenStrea
     let check = copies::check(tree, generics);
     let walk = body(tree, Access::Read);
     let walk_mut = body(tree, Access::Write);
+    let blank = blank(tree);
     // Not always: a crate that forbids the lint would refuse the attribute.
     let allow =
         mentions(tree.input, &|word| word == "deprecated").then(|| quote!(#[allow(deprecated)]));
@@ -42,12 +43,30 @@ pub(crate) fn implementation(tree: &Tree<'_>, generics: &Generics) -> TokenStrea
             fn walk_mut(&mut self, #walker: &mut #library::WalkerMut<'_>) -> #library::Result<()> {
                 #walk_mut
             }
+
+            #blank
         }
 
         #[automatically_derived]
         #allow
         #check
     }
+}
+
+/// The type's default, if it has one. A type that may be unsized cannot even be asked.
+fn blank(tree: &Tree<'_>) -> Option<TokenStream> {
+    let library = &tree.options.library;
+    let last = tree.fields().last().map(|field| ungroup(&field.syntax.ty));
+    let generics = &tree.input.generics;
+    let relaxes = |word: &Ident| word == "Sized";
+    let may_be_unsized = matches!(last, Some(Type::Slice(_) | Type::TraitObject(_)))
+        || mentions(generics, &relaxes)
+        || mentions(&generics.where_clause, &relaxes);
+    (!may_be_unsized).then(|| quote! {
+        fn blank() -> ::core::option::Option<Self> {
+            #library::__private::Blank::<Self>(#library::__private::NoDefault(::core::marker::PhantomData)).make()
+        }
+    })
 }
 
 /// Which of the two methods is being written.
@@ -85,9 +104,10 @@ fn arm(tree: &Tree<'_>, variant: &Variant<'_>, access: Access) -> TokenStream {
         let (member, value) = (&field.member, local(&format!("field{n}")));
         // A setting is copied, since a packed struct lends none of its fields.
         let (mode, step) = match (&field.role, access) {
-            (Role::Setting(claimed), _) => {
-                (quote!(), setting_step(field, claimed, &value, library))
-            }
+            (Role::Setting(claimed), _) => (
+                if setting::is_copied(claimed) { quote!() } else { quote!(ref) },
+                setting_step(field, claimed, &value, library),
+            ),
             (_, Access::Read) => (quote!(ref), step(field, &value, library, access)),
             (_, Access::Write) => (quote!(ref mut), step(field, &value, library, access)),
         };
@@ -119,8 +139,12 @@ fn setting_step(
     library: &Path,
 ) -> TokenStream {
     let (confirm, walker) = (confirm(field, claimed, library), local("walker"));
-    let name = field.segment.text().unwrap_or_default();
-    quote!(#library::__private::setting(#name, #confirm(#value), #walker))
+    let (name, written) = (field.segment.text().unwrap_or_default(), &field.syntax.ty);
+    let value = match setting::is_copied(claimed) {
+        true => quote!(&#confirm(#value)),
+        false => quote!(<&#written as #library::__private::Setting<&#claimed>>::confirm(#value)),
+    };
+    quote!(#library::__private::setting(#name, #value, #walker))
 }
 
 /// Hands one field, bound to `value`, to the walker.

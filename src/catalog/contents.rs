@@ -8,9 +8,10 @@ use crate::dtype::{DType, byte_len};
 use crate::engine::Piece;
 use crate::error::{Quoted, Result, bail, err};
 use crate::limits;
+use crate::path::{below, prefixes};
 use crate::store::StorePath;
 use crate::tensor::Role;
-use crate::value::Plain;
+use crate::value::{Container, Nesting, Plain};
 
 /// Everything in a checkpoint but its tensors' bytes, which a [`TensorBytes`] supplies.
 #[derive(Debug, Default)]
@@ -20,6 +21,7 @@ pub(crate) struct Contents<'a> {
     pub settings: Vec<(&'a str, &'a Plain)>,
     /// The user's metadata.
     pub metadata: BTreeMap<&'a str, &'a str>,
+    pub nesting: Nesting,
     pub original: Option<Original>,
 }
 
@@ -69,6 +71,19 @@ pub(crate) trait TensorBytes {
 }
 
 impl Contents<'_> {
+    /// Puts the keys below `path` into a dict of their own.
+    pub(crate) fn nest(&mut self, path: &str) -> Result<()> {
+        let mut keys =
+            self.tensors.iter().flat_map(Stored::keys).chain(self.values.iter().map(|it| it.0));
+        if !keys.any(|key| below(key, path).is_some_and(|rest| !rest.is_empty())) {
+            bail!(Mismatch, "no key lies below {}, which is to be nested", Quoted(path));
+        }
+        for outer in prefixes(path) {
+            self.nesting.containers.entry(outer.into()).or_insert(Container::Dict);
+        }
+        Ok(())
+    }
+
     /// Refuses what could be written but not read back.
     pub(crate) fn check(&self) -> Result<()> {
         let keys: usize = self.tensors.iter().map(|tensor| 1 + tensor.aliases.len()).sum();

@@ -24,7 +24,7 @@ use crate::dtype::byte_len;
 use crate::error::{Bytes, Quoted, Result, bail};
 use crate::limits;
 use crate::store::{Input, StorePath};
-use crate::value::Plain;
+use crate::value::{Nesting, Plain};
 
 /// The table of contents of a file, a set of shards or a state dict. It prints as its name.
 ///
@@ -48,6 +48,7 @@ pub(crate) struct Catalog {
     pub settings: BTreeMap<String, Plain>,
     /// The user's metadata, without aliases and our own records.
     pub metadata: BTreeMap<String, String>,
+    pub nesting: Nesting,
     pub skipped: Vec<Skipped>,
     pub quantized: Quantized,
     /// What the user set in place of [`limits::EXPANSION`].

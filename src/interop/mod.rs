@@ -2,5 +2,6 @@
 
 #[cfg(feature = "dlpack")]
 pub mod dlpack;
+pub(crate) mod torch;
 #[cfg(feature = "wgpu")]
 pub(crate) mod wgpu;

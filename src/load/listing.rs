@@ -12,12 +12,13 @@ use crate::device::Device;
 use crate::dtype::DType;
 use crate::engine::Observer;
 use crate::error::{Quoted, Result, bail};
-use crate::value::Plain;
+use crate::value::{Nesting, Plain};
 
 pub(crate) struct Listing<'a> {
     pub catalog: &'a Catalog,
     /// One for each distinct tensor, to the CPU in its stored dtype and under its first key.
     pub jobs: Vec<Job<'a>>,
+    load: &'a Load,
     selection: &'a Selection<'a>,
     job_of_tensor: Vec<usize>,
     pub values: Vec<(&'a str, &'a Plain)>,
@@ -32,6 +33,10 @@ impl<'a> Listing<'a> {
 
     pub fn settings(&self) -> impl Iterator<Item = (&'a str, &'a Plain)> {
         self.selection.settings.iter().map(|(key, setting)| (&**key, setting))
+    }
+
+    pub fn nesting(&self) -> Nesting {
+        self.catalog.nesting.renamed(|key| self.load.renamed(key).map(Cow::into_owned))
     }
 
     /// Downloads what is worth it, and gives the observer of the reading that follows.
@@ -101,6 +106,7 @@ impl Load {
         take(Listing {
             catalog: &catalog,
             jobs,
+            load: self,
             selection: &selection,
             job_of_tensor,
             values,

@@ -8,6 +8,7 @@ mod compute;
 mod deferred;
 mod expansion;
 mod filters;
+mod grow;
 mod in_place;
 mod listing;
 mod mismatch;
@@ -23,6 +24,7 @@ mod values;
 
 pub use checkpoint::Checkpoint;
 pub(crate) use deferred::read_deferred;
+pub(crate) use grow::Resize;
 pub(crate) use listing::Listing;
 use mismatch::Mismatch;
 pub use options::Load;
@@ -44,6 +46,9 @@ impl Load {
     /// Other threads may use the tree's `Shared` nodes until the commit. If one of them changes
     /// what the plan rests on, the load starts again, and this time keeps them out.
     pub(crate) fn fill(&self, tree: &mut (impl DeviceResident + ?Sized)) -> Result<LoadReport> {
+        if let Some(resize) = self.resize {
+            return grow::fill(self, resize, tree);
+        }
         let first = tree::hold(tree)?;
         let is_large = first.leaves >= MANY;
         // In place, they would find the leaves empty. And packed leaves are written in place.

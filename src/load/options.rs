@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::patterns::Patterns;
 use super::rename::{ExactRenames, Rename};
-use super::{Checkpoint, Source};
+use super::{Checkpoint, Resize, Source};
 use crate::catalog::read::MayMap;
 use crate::catalog::{Catalog, Skipped};
 use crate::engine::{Observer, Progress};
@@ -62,7 +62,8 @@ pub struct Load {
     pub(super) expand: Patterns,
     pub(super) in_place: bool,
     pub(crate) mapped: Option<MayMap>,
-    variant: Option<String>,
+    pub(super) variant: Option<String>,
+    pub(crate) resize: Option<Resize>,
     pub(crate) observer: Observer,
 }
 
@@ -94,6 +95,7 @@ impl Load {
             in_place: false,
             mapped: None,
             variant: None,
+            resize: None,
             observer: Observer::default(),
         }
     }
@@ -213,6 +215,27 @@ impl Load {
     /// ones keep their memory, with a mix of old and new values.
     pub fn in_place(mut self) -> Self {
         self.in_place = true;
+        self
+    }
+
+    /// Lets each `Vec`, `Option`, map and [`StateDict`](crate::StateDict) take its structure from the
+    /// checkpoint. It is still all or nothing.
+    ///
+    /// What the checkpoint has is added as its type's `Default`, on the tree's device. What it lacks is
+    /// removed, unless [`allow_missing`](Self::allow_missing) or a filter covers it. A map's keys must
+    /// be `String`s or integers.
+    ///
+    /// ```
+    /// use paramtree::{DeviceResident, Load, Param, ndarray::array};
+    ///
+    /// let stored = vec![Param::from(array![1.0_f32]); 12].state_dict()?;
+    /// let mut layers = Vec::<Param>::new();
+    /// layers.load(Load::new(stored).grow())?;
+    /// assert_eq!(layers.len(), 12);
+    /// # Ok::<(), paramtree::Error>(())
+    /// ```
+    pub fn grow(mut self) -> Self {
+        self.resize = Some(Resize::AddAndRemove);
         self
     }
 

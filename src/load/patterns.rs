@@ -22,6 +22,11 @@ impl Patterns {
         }
     }
 
+    /// Adds a key, whatever characters it has.
+    pub fn add_exact(&mut self, key: String) {
+        self.exact.insert(key);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.exact.is_empty() && self.general.is_empty()
     }

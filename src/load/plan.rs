@@ -92,7 +92,13 @@ impl<'a> Planner<'a> {
         for key in saved_keys(&names) {
             let Some((key, stored)) = self.selection.tensor(key) else { continue };
             self.used[stored] = true;
-            let job = Job { key, recipe: self.selection.recipe(stored), dtype, device };
+            let recipe = self.selection.recipe(stored);
+            let dtype = if tensor.takes_any_dtype() {
+                first.map_or(recipe.dtype(), |it| it.dtype)
+            } else {
+                dtype
+            };
+            let job = Job { key, recipe, dtype, device };
             // The first key of a tie settles the shape of a leaf that has none.
             let shape = first.map(|first| first.recipe.shape()).filter(|_| !tensor.has_shape());
             fits &= self.check(job, &tensor, shape);
@@ -123,8 +129,8 @@ impl<'a> Planner<'a> {
             deferred.push((id, job));
             return Ok(());
         }
-        if job.recipe.dtype() != dtype {
-            report.casts.push((report.loaded.len(), job.recipe.dtype(), dtype));
+        if job.recipe.dtype() != job.dtype {
+            report.casts.push((report.loaded.len(), job.recipe.dtype(), job.dtype));
         }
         report.loaded.push(path);
         jobs.push(job);
@@ -135,11 +141,11 @@ impl<'a> Planner<'a> {
     /// Whether the job fits `leaf`, which must have `settled` for its shape if that is given.
     fn check(
         &mut self,
-        Job { key, recipe, .. }: Job<'_>,
+        Job { key, recipe, dtype: to, .. }: Job<'_>,
         leaf: &AnyTensor,
         settled: Option<&[usize]>,
     ) -> bool {
-        let (shape, from, to) = (recipe.shape(), recipe.dtype(), leaf.dtype());
+        let (shape, from) = (recipe.shape(), recipe.dtype());
         let mut reasons = Vec::new();
         if !settled.map_or_else(|| leaf.accepts(shape), |settled| settled == shape) {
             let own = match (settled, leaf.rank()) {

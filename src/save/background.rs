@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, Once};
+use std::sync::{Arc, Mutex, Once};
+use std::task::Waker;
 use std::time::{Duration, Instant};
 use std::{panic, process, thread};
 
@@ -33,6 +34,8 @@ struct Record {
 pub(super) struct Background {
     number: u64,
     thread: thread::JoinHandle<Result<()>>,
+    /// Whom to wake at the end. It is `None` from then on.
+    waker: Arc<Mutex<Option<Waker>>>,
 }
 
 impl Background {
@@ -44,6 +47,8 @@ impl Background {
         let number = NEXT.fetch_add(1, Ordering::Relaxed);
         let record = Record { process: process::id(), path: path.into(), failure: None };
         lock(&UNSETTLED).insert(number, record);
+        let waker = Arc::new(Mutex::new(Some(Waker::noop().clone())));
+        let to_wake = waker.clone();
         let thread = thread::Builder::new().name("paramtree-save".into()).spawn(move || {
             let outcome = panic::catch_unwind(panic::AssertUnwindSafe(save));
             match &outcome {
@@ -51,13 +56,19 @@ impl Background {
                 // A panic has printed its own message.
                 Ok(Ok(())) | Err(_) => settle(number),
             }
+            let waker = lock(&to_wake).take();
+            waker.into_iter().for_each(Waker::wake);
             outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))
         });
-        Ok(Self { number, thread: thread.inspect_err(|_| settle(number))? })
+        Ok(Self { number, thread: thread.inspect_err(|_| settle(number))?, waker })
     }
 
     pub fn is_finished(&self) -> bool {
         self.thread.is_finished()
+    }
+
+    pub fn has_ended_or_wakes(&self, waker: &Waker) -> bool {
+        lock(&self.waker).as_mut().map(|own| own.clone_from(waker)).is_none()
     }
 
     /// Waits for the result, which is then the caller's to report.

@@ -69,6 +69,7 @@ fn contents<'a>(listing: &Listing<'a>) -> Contents<'a> {
         values,
         settings,
         metadata,
+        nesting: listing.nesting(),
         original: listing.catalog.folder().map(original),
     }
 }

@@ -10,6 +10,8 @@ mod cast;
 mod convert;
 mod copies;
 mod dtypes;
+mod handle;
+mod manager;
 mod options;
 mod queue;
 mod snapshot;
@@ -20,10 +22,12 @@ use self::cast::Cast;
 pub use self::convert::convert;
 use self::copies::Copies;
 use self::dtypes::{Dtypes, Kept};
-pub use self::options::{Save, SaveHandle};
-pub(crate) use self::options::{save, save_in_background};
+pub use self::handle::SaveHandle;
+pub use self::manager::{Better, CheckpointManager};
+pub use self::options::Save;
+pub(crate) use self::options::{save, save_in_background, save_to};
 use self::target::Destination;
-use crate::catalog::{Contents, TensorBytes};
+use crate::catalog::{Contents, Stored, TensorBytes};
 use crate::engine::Observer;
 use crate::error::{CheckpointLeft, Quoted, Result, bail};
 use crate::format::{Companions, DeclaredTies, Feed, Format, Layout, shadowing, shards};
@@ -38,6 +42,7 @@ struct Options {
     pub max_shard_bytes: Option<u64>,
     pub dtypes: Dtypes,
     pub slash_names: bool,
+    pub nested: Vec<String>,
     pub files_from: Option<GivenPath>,
 }
 
@@ -45,7 +50,7 @@ struct Options {
 fn write<'a>(
     to: Destination,
     options: &Options,
-    mut contents: Contents<'a>,
+    contents: Contents<'a>,
     source: &mut dyn TensorBytes,
     observer: &Observer,
 ) -> Result<Kept<'a>> {
@@ -61,38 +66,60 @@ fn write<'a>(
     // This spares writing what cannot be committed.
     folder.store().check_replaceable(target)?;
     check_visible(&to)?;
-    let (dtypes, kept) = options.dtypes.choose(&contents.tensors, format)?;
-    let mut cast = Cast::new(&mut contents, dtypes, source);
     let model_folder = model_folder(&to, options, &contents)?;
     let declared = declared_ties(&to, model_folder.as_ref(), &contents)?;
+    let is_expanded = contents.original.as_ref().is_some_and(|original| original.is_expanded);
+    encode((format, declared), options, contents, source, observer, |tensors, files| {
+        let gather = |from| Companions::gather(&from, (folder, target), tensors, is_expanded);
+        let companions = folder.confirm(model_folder.map(gather).transpose())?.unwrap_or_default();
+        let wait_for_turn = &|| {
+            ticket.wait_for_earlier();
+            check_visible(&to)
+        };
+        let Files { least_lens, sharded, write, index, .. } = files;
+        let sharded = sharded || (target.index_name.is_some() && !tensors.is_empty());
+        folder.store().write(target, Files { least_lens, sharded, write, index, wait_for_turn })?;
+        companions.write(target).map_err(|error| error.leaving(CheckpointLeft::New))
+    })
+}
+
+/// Decides all bytes but the tensors', and has `put` ask for the files.
+fn encode<'a>(
+    (format, declared): (Format, DeclaredTies),
+    options: &Options,
+    mut contents: Contents<'a>,
+    source: &mut dyn TensorBytes,
+    observer: &Observer,
+    put: impl FnOnce(&[Stored<'_>], Files<'_>) -> Result<()>,
+) -> Result<Kept<'a>> {
+    let (dtypes, kept) = options.dtypes.choose(&contents.tensors, format)?;
+    let mut cast = Cast::new(&mut contents, dtypes, source);
     let source: &mut dyn TensorBytes = match contents.tensors.iter().all(|it| declared.include(it))
     {
         true => &mut cast,
         false => &mut Copies::new(&mut contents, declared, &mut cast),
     };
     contents.check()?;
-    let is_expanded = contents.original.as_ref().is_some_and(|original| original.is_expanded);
-    let gather = |from| Companions::gather(&from, (folder, target), &contents.tensors, is_expanded);
-    let companions = folder.confirm(model_folder.map(gather).transpose())?.unwrap_or_default();
-
     let parts = shards::write::split(&contents.tensors, options.max_shard_bytes);
+    for path in &options.nested {
+        if format != Format::Torch || parts.len() > 1 {
+            bail!(InvalidInput, "only a .pt file without shards can be nested");
+        }
+        contents.nest(path)?;
+    }
+
     let layouts = format.lay_out(&contents, &parts, options.slash_names)?;
     let order = layouts.iter().flat_map(Layout::tensors).collect();
     let report = |done, total| watching(|| observer.report(done, total));
     let mut feed = Feed::new(&contents.tensors, order, source, &report)?;
     let files = Files {
         least_lens: layouts.iter().map(|layout| layout.least_len(&contents.tensors)).collect(),
-        sharded: parts.len() > 1 || (target.index_name.is_some() && !contents.tensors.is_empty()),
+        sharded: parts.len() > 1,
         write: &mut |n, mut out| layouts[n].write(&mut feed, &mut out),
         index: &|names| shards::write::index(&contents.tensors, &parts, names, format),
-        wait_for_turn: &|| {
-            ticket.wait_for_earlier();
-            check_visible(&to)
-        },
+        wait_for_turn: &|| Ok(()),
     };
-    folder.store().write(target, files)?;
-    companions.write(target).map_err(|error| error.leaving(CheckpointLeft::New))?;
-    Ok(kept)
+    put(&contents.tensors, files).map(|()| kept)
 }
 
 /// The folder whose config and tokenizer go with the weights.

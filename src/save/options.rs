@@ -1,23 +1,25 @@
-//! Saving a tree: the options, and saves in the background.
+//! The [`Save`] builder, and the calls that take one.
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::io::{BufWriter, Write};
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use super::background::{Background, report, watching};
+use super::background::{Background, watching};
 use super::dtypes::Dtypes;
 use super::snapshot::Snapshot;
-use super::target::resolve;
-use super::{Destination, Kept, Options};
-use crate::catalog::{Contents, TensorBytes};
+use super::target::{format_of, resolve};
+use super::{Destination, Kept, Options, SaveHandle};
+use crate::catalog::{Contents, Stored, TensorBytes};
 use crate::dtype::DType;
 use crate::engine::{Observer, Progress};
-use crate::error::{Error, Quoted, Result};
+use crate::error::{Error, Quoted, Result, bail};
+use crate::format::DeclaredTies;
 use crate::memory::lock;
 use crate::path::Pattern;
-use crate::store::GivenPath;
+use crate::store::{Files, GivenPath};
 use crate::tree::{DeviceResident, Lifetime};
 
 /// Where and how to save. A path alone converts into one with the defaults.
@@ -81,6 +83,7 @@ impl Save {
                 max_shard_bytes: None,
                 dtypes: Default::default(),
                 slash_names: false,
+                nested: Vec::new(),
                 files_from: None,
             },
             metadata: BTreeMap::new(),
@@ -177,6 +180,13 @@ impl Save {
         self
     }
 
+    /// In a `.pt` file, puts the keys below `path` into a dict of their own. After `nest("model")`,
+    /// Python's `model.load_state_dict(checkpoint["model"])` works.
+    pub fn nest(mut self, path: impl Into<String>) -> Self {
+        self.options.nested.push(path.into());
+        self
+    }
+
     /// Copies the config, the tokenizer and the code of the model in `folder`, which may be a URL, to
     /// lie beside the weights. `config.json` then gives the dtype that was saved.
     ///
@@ -214,6 +224,28 @@ impl Save {
         Started { destination: resolve(&self.path, &self.options), save: self }
     }
 
+    /// Saves `tree` on another thread, which goes on with `then` if that succeeds.
+    pub(super) fn in_background(
+        self,
+        tree: &(impl DeviceResident + ?Sized),
+        then: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Result<SaveHandle> {
+        let snapshot =
+            Snapshot::take(tree, Lifetime::OwnedAnywhere).map_err(|error| self.blame(error))?;
+        let (path, started) = (self.path.to_string(), self.start());
+        let save = move || {
+            snapshot.write(|contents, source| started.write(contents, source))?;
+            drop(snapshot);
+            then()
+        };
+        Background::spawn(&path, save).map(SaveHandle::new)
+    }
+
+    fn annotated<'a>(&'a self, mut contents: Contents<'a>) -> Contents<'a> {
+        contents.metadata.extend(self.metadata.iter().map(|(name, text)| (&**name, &**text)));
+        contents
+    }
+
     fn tell_of(&self, kept: &Kept<'_>) {
         if let Some(KeptCallback(callback)) = &self.on_kept {
             kept.iter().for_each(|&(key, dtype)| lock(callback)(key, dtype));
@@ -234,7 +266,7 @@ impl Save {
 }
 
 /// A save that later ones to its path wait for.
-pub(super) struct Started {
+struct Started {
     save: Save,
     destination: Result<Destination>,
 }
@@ -243,9 +275,7 @@ impl Started {
     /// Writes `contents`, with the save's metadata over its own.
     pub fn write(self, contents: Contents<'_>, source: &mut dyn TensorBytes) -> Result<()> {
         let Self { save, destination } = self;
-        // The new binding shortens the lifetime, so that it can borrow from `save`.
-        let mut contents: Contents<'_> = contents;
-        contents.metadata.extend(save.metadata.iter().map(|(name, text)| (&**name, &**text)));
+        let contents = save.annotated(contents);
         let kept = destination
             .and_then(|to| super::write(to, &save.options, contents, source, &save.observer))
             .map_err(|error| save.blame(error))?;
@@ -268,61 +298,39 @@ impl<P: AsRef<Path>> From<P> for Save {
     }
 }
 
-/// A save that runs on a thread of its own, from [`DeviceResident::save_in_background`].
-///
-/// Dropping it waits too. A failure then goes to the log, or to standard error if no logger takes
-/// it. On Unix, a program that ends without dropping it, as through [`std::process::exit`], also
-/// waits and prints a failure.
-///
-/// ```
-/// use paramtree::ndarray::Array1;
-/// use paramtree::{DeviceResident, Tensor};
-///
-/// let mut layers = vec![Tensor::from(Array1::<f32>::ones(500))];
-/// let folder = tempfile::tempdir()?;
-///
-/// let saving = layers.save_in_background(&folder)?;
-/// layers[0].view_mut()?.fill(2.0); // the file still gets ones
-/// saving.wait()?;
-/// # Ok::<(), paramtree::Error>(())
-/// ```
-#[derive(Debug)]
-#[must_use = "dropping it waits for the save, and can only print its error"]
-pub struct SaveHandle(Option<Background>);
-
-impl SaveHandle {
-    /// Whether [`wait`](Self::wait) would return at once.
-    pub fn is_finished(&self) -> bool {
-        self.0.as_ref().is_none_or(Background::is_finished)
-    }
-
-    /// Waits for the save, and gives its result. A panic in its progress callback goes on here.
-    pub fn wait(mut self) -> Result<()> {
-        let Some(thread) = self.0.take() else { return Ok(()) };
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    }
-}
-
-impl Drop for SaveHandle {
-    fn drop(&mut self) {
-        if let Some(Ok(Err(error))) = self.0.take().map(Background::join) {
-            report(&error);
-        }
-    }
-}
-
 pub(crate) fn save(tree: &(impl DeviceResident + ?Sized), save: Save) -> Result<()> {
     // The snapshot comes first: it may wait for a thread that is itself about to save here.
     let snapshot = Snapshot::take(tree, Lifetime::Borrow).map_err(|error| save.blame(error))?;
-    snapshot.write(save.start())
+    snapshot.write(|contents, source| save.write(contents, source))
+}
+
+pub(crate) fn save_to(
+    tree: &(impl DeviceResident + ?Sized),
+    mut out: impl Write,
+    save: Save,
+) -> Result<()> {
+    let Save { path, options, observer, .. } = &save;
+    if options.max_shard_bytes.is_some() || options.files_from.is_some() {
+        bail!(
+            InvalidInput,
+            "a writer takes one file, so it can have no shards and no files beside it"
+        );
+    }
+    let form = (format_of(path.to_string().as_ref())?, DeclaredTies::All);
+    Snapshot::take(tree, Lifetime::Borrow)?.write(|contents, source| {
+        let put = |_: &[Stored<'_>], files: Files<'_>| {
+            let mut out = BufWriter::new(&mut out);
+            (files.write)(0, &mut out)?;
+            Ok(out.flush()?)
+        };
+        super::encode(form, options, save.annotated(contents), source, observer, put)
+            .map(|kept| save.tell_of(&kept))
+    })
 }
 
 pub(crate) fn save_in_background(
     tree: &(impl DeviceResident + ?Sized),
     save: Save,
 ) -> Result<SaveHandle> {
-    let snapshot =
-        Snapshot::take(tree, Lifetime::OwnedAnywhere).map_err(|error| save.blame(error))?;
-    let (path, started) = (save.path.to_string(), save.start());
-    Ok(SaveHandle(Some(Background::spawn(&path, move || snapshot.write(started))?)))
+    save.in_background(tree, || Ok(()))
 }

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::{mem, panic};
 
-use super::options::Started;
 use crate::catalog::{Contents, Stored, TensorBytes};
 use crate::dtype::{DType, normalise_bools};
 use crate::engine::{self, Piece};
@@ -32,7 +31,11 @@ impl Snapshot {
         Ok(Self { writes: engine::writes_to(buffers)?, inventory })
     }
 
-    pub fn write(&self, save: Started) -> Result<()> {
+    /// Lends `write` all that is to be saved.
+    pub fn write<T>(
+        &self,
+        write: impl FnOnce(Contents<'_>, &mut dyn TensorBytes) -> Result<T>,
+    ) -> Result<T> {
         let Inventory { leaves, declared, .. } = &self.inventory;
         let describe = |n: usize| {
             let (leaf, role) = (&leaves[n], leaves[n].as_leaf().role());
@@ -44,6 +47,7 @@ impl Snapshot {
             values: self.inventory.value_keys().collect(),
             settings: declared.settings.iter().map(|(key, setting)| (&**key, setting)).collect(),
             metadata: declared.metadata.iter().map(|(name, text)| (&**name, &**text)).collect(),
+            nesting: declared.nesting.clone(),
             original: None,
         };
         let buffers = leaves.iter().map(|leaf| Ok((leaf.tensor.buffer()?, leaf.tensor.dtype())));
@@ -51,7 +55,7 @@ impl Snapshot {
         thread::scope(|scope| {
             let (fetching, spare) = Default::default();
             let tensors = Tensors { tensors, writes: &self.writes };
-            save.write(contents, &mut Fetcher { tensors, scope, fetching, spare })
+            write(contents, &mut Fetcher { tensors, scope, fetching, spare })
         })
     }
 }

@@ -94,7 +94,7 @@ fn is_of_another_format(extension: &str) -> bool {
     others.any(|other| other == extension)
 }
 
-fn format_of(file: &Path) -> Result<Format> {
+pub(super) fn format_of(file: &Path) -> Result<Format> {
     let extension = file.extension().unwrap_or_default().to_string_lossy();
     Ok(match extension.to_ascii_lowercase().as_str() {
         "pt" | "pth" | "bin" | "ckpt" | "tar" => Format::Torch,

@@ -2,7 +2,7 @@
 
 mod table;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::{fmt, ops, vec};
 
 use serde::Serialize;
@@ -12,15 +12,19 @@ pub use self::table::StateDictIter;
 use self::table::Table;
 use crate::catalog::Catalog;
 use crate::catalog::read::{map_or_read, read_all};
+use crate::dtype::DType;
 use crate::error::{Quoted, Result, bail};
 use crate::load::{Listing, Load, Origin};
+use crate::path::prefixes;
 use crate::tensor::{AnyTensor, Role};
-use crate::tree::{DeviceResident, Inventory, Item, Lifetime, Walker, WalkerMut};
-use crate::value::{self, Plain};
+use crate::tree::{
+    Declarations, DeviceResident, Inventory, Item, Lifetime, Offer, Site, Walker, WalkerMut,
+};
+use crate::value::{self, Container, Nesting, Plain};
 
 /// Tensors by key, in the order in which they were stored or inserted.
 ///
-/// It keeps ties, plain values, settings and metadata, so reading a checkpoint and saving it again
+/// It keeps ties, plain values, settings, metadata and a PyTorch file's nesting, so reading a checkpoint and saving it again
 /// loses none. It is itself a tree: it can be moved, saved and loaded into. A clone copies no data.
 ///
 /// ```
@@ -44,8 +48,9 @@ pub struct StateDict {
     values: BTreeMap<String, Plain>,
     settings: BTreeMap<String, Plain>,
     metadata: BTreeMap<String, String>,
+    pub(crate) nesting: Nesting,
     /// The values came from a Python file, so a load need not use them.
-    has_python_values: bool,
+    pub(crate) has_python_values: bool,
 }
 
 impl StateDict {
@@ -88,6 +93,7 @@ impl StateDict {
             values: listing.values.iter().copied().map(owned).collect(),
             settings: listing.settings().map(owned).collect(),
             metadata: listing.catalog.metadata.clone(),
+            nesting: listing.nesting(),
             has_python_values: listing.catalog.has_python_values,
         }
     }
@@ -103,19 +109,25 @@ impl StateDict {
         let mut tensors = Table::new(tensors, inventory.tensor_keys());
         tensors.state = (0..leaves.len()).filter(|&slot| is_state(&leaves[slot])).collect();
         let values = inventory.value_keys().map(|(key, it)| (key.into(), it.clone())).collect();
-        let (settings, metadata) = (inventory.declared.settings, inventory.declared.metadata);
-        Ok(Self { tensors, values, settings, metadata, has_python_values: false })
+        let Declarations { settings, metadata, nesting, .. } = inventory.declared;
+        Ok(Self { tensors, values, settings, metadata, nesting, has_python_values: false })
     }
 
-    pub(crate) fn zeros_like_parameters(tree: &(impl DeviceResident + ?Sized)) -> Result<Self> {
+    pub(crate) fn zeros_like_parameters(
+        tree: &(impl DeviceResident + ?Sized),
+        dtype: Option<DType>,
+    ) -> Result<Self> {
         let (_still, mut parameters) = Inventory::of_still_leaves(tree)?;
         parameters.retain(|item| item.as_leaf().is_trainable());
         if let Some(item) = parameters.iter().find(|item| !item.tensor.has_shape()) {
             bail!(Unfilled, "{} has no shape yet; load the model first", Quoted(item.path()));
         }
-        let models: Vec<_> = parameters.iter().map(|item| &item.tensor).collect();
+        let mut models: Vec<_> = parameters.iter().map(|item| item.tensor.emptied()).collect();
+        dtype
+            .into_iter()
+            .for_each(|dtype| models.iter_mut().for_each(|model| model.set_lazy_dtype(dtype)));
         let paths = parameters.iter().map(|item| item.path()).zip(0..);
-        let mut tensors = Table::new(AnyTensor::zeros_like(&models)?, paths);
+        let mut tensors = Table::new(AnyTensor::zeros_like(&Vec::from_iter(&models))?, paths);
         tensors.state = (0..models.len()).collect();
         Ok(Self { tensors, ..Self::default() })
     }
@@ -208,6 +220,17 @@ impl StateDict {
         self.settings.iter().map(|(key, setting)| (&**key, setting))
     }
 
+    /// The paths at which a PyTorch file has a dict or a list of its own, each with which of the two.
+    /// A save to `.pt` nests them again.
+    pub fn containers(&self) -> impl Iterator<Item = (&str, &'static str)> {
+        let keys = self.keys().flat_map(prefixes).filter(|path| !path.is_empty());
+        let holders: BTreeSet<_> = keys.filter(|path| !self.contains_key(path)).collect();
+        holders.into_iter().filter_map(|path| match self.nesting.containers.get(path)? {
+            Container::Dict | Container::OrderedDict(_) => Some((path, "dict")),
+            Container::List | Container::Tuple => Some((path, "list")),
+        })
+    }
+
     /// The plain value under `key`, as a `T`.
     pub fn value<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         self.values.get(key).map(|value| value::read(value).map_err(|e| e.at(key))).transpose()
@@ -234,13 +257,48 @@ impl DeviceResident for StateDict {
         self.tensors.walk(walker)?;
         walker.recorded_settings(&self.settings);
         walker.metadata(&self.metadata);
+        walker.nesting(&self.nesting);
         self.values.iter().try_for_each(|(key, value)| walker.persistent(key, value))
     }
 
     fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
+        if let Some(site) = walker.site::<Self>() {
+            self.fit(site)?;
+        }
         self.tensors.walk_mut(walker)?;
         walker.recorded_settings(&mut self.settings);
         self.values.iter_mut().try_for_each(|(key, value)| walker.persistent(key, value))
+    }
+
+    fn blank() -> Option<Self> {
+        Some(Self::new())
+    }
+}
+
+impl StateDict {
+    /// Takes the keys that a growing load has for it.
+    fn fit(&mut self, mut site: Site<'_>) -> Result<()> {
+        let gone: Vec<_> = self.keys().filter(|key| !site.keeps(key)).map(String::from).collect();
+        gone.iter().for_each(|key| drop(self.remove(key)));
+        self.values.retain(|key, _| site.keeps(key));
+
+        let (mut blank, mut firsts) = (AnyTensor::default(), HashMap::new());
+        site.device().into_iter().for_each(|device| blank.arrive(device, None));
+        for (key, offer) in site.offers() {
+            match offer {
+                _ if self.contains_key(&key) || self.values.contains_key(&key) => continue,
+                Offer::Inner => continue,
+                Offer::Value => _ = self.values.insert(key.clone(), Plain::Null),
+                Offer::Tensor(number) => {
+                    match firsts.entry(number).or_insert_with(|| key.clone()) {
+                        first if *first == key => _ = self.insert(&key, blank.clone()),
+                        first => self.tie(&key, first)?,
+                    }
+                }
+            }
+            site.note_added(&key);
+        }
+        Ok(())
     }
 }
 
@@ -252,6 +310,7 @@ impl From<&StateDict> for Load {
             has_python_values: dict.has_python_values,
             settings: dict.settings.clone(),
             metadata: dict.metadata.clone(),
+            nesting: dict.nesting.clone(),
             ..Catalog::default()
         };
         for (key, tensor, first) in dict.tensors.entries() {

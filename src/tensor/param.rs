@@ -47,6 +47,18 @@ impl<T: Element, D: Dimension> Param<T, D> {
         Gradient::set(&mut self.grad, &self.value, grad.try_into().map_err(Into::into)?.into())
     }
 
+    /// The gradient, to add to. If there is none, it starts as zeros on the value's device.
+    ///
+    /// With [`zero_grads`](crate::DeviceResident::zero_grads), only the first step allocates.
+    pub fn grad_or_zeros(&mut self) -> Result<&mut Tensor<T, D>> {
+        self.value.buffer()?;
+        let grad = self.grad.take().filter(|grad| grad.is_like(&self.value));
+        let zeros =
+            || Ok::<_, Error>(Tensor::wrap(AnyTensor::zeros_like(&[&self.value])?.remove(0)));
+        let grad = grad.map_or_else(zeros, Ok)?;
+        Ok(self.grad.insert(grad))
+    }
+
     /// [`Tensor::into_array`] of the value. The gradient is dropped.
     pub fn into_array(self) -> Result<Array<T, D>> {
         self.value.into_array()
@@ -170,6 +182,13 @@ impl<T, D> Clone for Param<T, D> {
 impl<T: Element, D: Dimension> Default for Param<T, D> {
     fn default() -> Self {
         Tensor::default().into()
+    }
+}
+
+/// Compares the values, and not the gradients.
+impl<T, D> PartialEq for Param<T, D> {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
     }
 }
 

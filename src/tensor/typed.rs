@@ -183,6 +183,13 @@ impl<T: Element, D: Dimension> Default for Tensor<T, D> {
     }
 }
 
+/// See [`AnyTensor`]'s.
+impl<T, D> PartialEq for Tensor<T, D> {
+    fn eq(&self, other: &Self) -> bool {
+        self.any == other.any
+    }
+}
+
 impl<T, D> fmt::Debug for Tensor<T, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Tensor({:?})", self.any)
@@ -244,7 +251,10 @@ impl<T: Element> TryFrom<CudaSlice<T>> for Tensor<T, Ix1> {
 impl<T: Element, D: Dimension> TryFrom<AnyTensor> for Tensor<T, D> {
     type Error = Error;
 
-    fn try_from(any: AnyTensor) -> Result<Self> {
+    fn try_from(mut any: AnyTensor) -> Result<Self> {
+        if any.takes_any_dtype() {
+            any = Self::default().any;
+        }
         let error = match (any.expect_dtype(T::DTYPE), D::NDIM) {
             (Err(error), _) => error,
             (Ok(()), Some(rank)) if any.rank() != Some(rank) => {

@@ -1,6 +1,7 @@
 //! Moving trees between devices.
 
 mod batch;
+mod cast;
 mod manager;
 mod mover;
 mod moves;
@@ -10,6 +11,7 @@ mod scope;
 mod visitors;
 
 pub use batch::{Example, concat_examples, concat_padded};
+pub(crate) use cast::cast;
 pub use manager::{DeviceManager, DeviceSelection};
 pub(crate) use moves::{copy_to, devices, from_chx, to_chx, to_device, to_gpu};
 pub use pack::Flat;

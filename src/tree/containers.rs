@@ -1,27 +1,36 @@
 //! The types that are resident out of the box.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::convert::identity;
 use std::fmt::Display;
+use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+use ndarray::Dimension;
 use smallvec::SmallVec;
 
+use super::walk::Walk;
 use super::{DeviceResident, VisitorMut, Walker, WalkerMut, walk};
 use crate::error::Result;
-use crate::tensor::{AnyTensor, Param, Tensor};
+use crate::tensor::{AnyTensor, Element, Param, Tensor};
 
 impl DeviceResident for AnyTensor {
     fn walk(&self, walker: &mut Walker<'_>) -> Result<()> {
-        walker.leaf(self, None, None)
+        walker.scoped(|scope| scope.untyped = true, |walker| walker.leaf(self, None, None))
     }
 
     fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
-        walker.leaf(self, None)
+        walker.scoped(|scope| scope.untyped = true, |walker| walker.leaf(self, None))
+    }
+
+    fn blank() -> Option<Self> {
+        Some(Self::default())
     }
 }
 
-impl<T, D> DeviceResident for Tensor<T, D> {
+impl<T: Element, D: Dimension> DeviceResident for Tensor<T, D> {
     fn walk(&self, walker: &mut Walker<'_>) -> Result<()> {
         walker.leaf(self, None, None)
     }
@@ -29,9 +38,13 @@ impl<T, D> DeviceResident for Tensor<T, D> {
     fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
         walker.leaf(self.any_mut(), None)
     }
+
+    fn blank() -> Option<Self> {
+        Some(Self::default())
+    }
 }
 
-impl<T, D> DeviceResident for Param<T, D> {
+impl<T: Element, D: Dimension> DeviceResident for Param<T, D> {
     fn walk(&self, walker: &mut Walker<'_>) -> Result<()> {
         walker.leaf(self, self.grad().map(|grad| &**grad), Some(self.is_trainable()))
     }
@@ -39,6 +52,10 @@ impl<T, D> DeviceResident for Param<T, D> {
     fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
         let (value, grad, trainable) = self.parts_mut();
         walker.leaf(value, Some((grad, trainable)))
+    }
+
+    fn blank() -> Option<Self> {
+        Some(Self::default())
     }
 }
 
@@ -48,7 +65,14 @@ impl<T: DeviceResident> DeviceResident for Option<T> {
     }
 
     fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
+        if let Some(site) = walker.site::<Self>() {
+            site.fit_option(self)?;
+        }
         self.as_mut().map_or(Ok(()), |child| child.walk_mut(walker))
+    }
+
+    fn blank() -> Option<Self> {
+        Some(None)
     }
 }
 
@@ -102,15 +126,24 @@ macro_rules! read_only_pointers {
 read_only_pointers!(&T, Arc<T>);
 
 macro_rules! sequences {
-    ($([$($generics:tt)*] $sequence:ty;)*) => {$(
+    ($([$($generics:tt)*] $sequence:ty $(, $grows:ident)?;)*) => {$(
         impl<T: DeviceResident, $($generics)*> DeviceResident for $sequence {
             fn walk(&self, walker: &mut Walker<'_>) -> Result<()> {
                 self.iter().enumerate().try_for_each(|(n, child)| walker.index(n, child))
             }
 
             fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
+                $(if let Some(mut $grows) = walker.site::<Self>() {
+                    self.truncate($grows.kept_len(self.len()));
+                    self.extend($grows.new_items::<T>(self.len())?);
+                })?
                 self.iter_mut().enumerate().try_for_each(|(n, child)| walker.index(n, child))
             }
+
+            $(fn blank() -> Option<Self> {
+                let $grows = Self::new();
+                Some($grows)
+            })?
         }
     )*};
 }
@@ -118,30 +151,39 @@ macro_rules! sequences {
 sequences! {
     [] [T];
     [const N: usize] [T; N];
-    [] Vec<T>;
-    [] VecDeque<T>;
-    [A: smallvec::Array<Item = T>] SmallVec<A>;
+    [] Vec<T>, grows;
+    [] VecDeque<T>, grows;
+    [A: smallvec::Array<Item = T>] SmallVec<A>, grows;
 }
 
-impl<K: Display, T: DeviceResident> DeviceResident for BTreeMap<K, T> {
-    fn walk(&self, walker: &mut Walker<'_>) -> Result<()> {
-        self.iter().try_for_each(|(key, child)| walker.key(key, child))
-    }
+macro_rules! maps {
+    ($($(#[$doc:meta])* [$($generics:tt)*] $map:ty, $order:ident;)*) => {$(
+        $(#[$doc])*
+        impl<T: DeviceResident, $($generics)*> DeviceResident for $map {
+            fn walk(&self, walker: &mut Walker<'_>) -> Result<()> {
+                $order(self.iter()).try_for_each(|(key, child)| walker.key(key, child))
+            }
 
-    fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
-        self.iter_mut().try_for_each(|(key, child)| walker.key(key, child))
-    }
+            fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
+                if let Some(mut site) = walker.site::<Self>() {
+                    self.retain(|key, _| site.keeps(&key.to_string()));
+                    self.extend(site.new_entries::<K, T>(self.keys().map(K::to_string).collect())?);
+                }
+                $order(self.iter_mut()).try_for_each(|(key, child)| walker.key(key, child))
+            }
+
+            fn blank() -> Option<Self> {
+                Some(Self::default())
+            }
+        }
+    )*};
 }
 
-/// It is walked in the order of its keys, so that saves and placements repeat.
-impl<K: Display + Ord, T: DeviceResident, S> DeviceResident for HashMap<K, T, S> {
-    fn walk(&self, walker: &mut Walker<'_>) -> Result<()> {
-        sorted(self.iter()).try_for_each(|(key, child)| walker.key(key, child))
-    }
-
-    fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
-        sorted(self.iter_mut()).try_for_each(|(key, child)| walker.key(key, child))
-    }
+maps! {
+    [K: Display + Ord] BTreeMap<K, T>, identity;
+    [K: Display + Hash + Eq, S: BuildHasher + Default] IndexMap<K, T, S>, identity;
+    /// It is walked in the order of its keys, so that saves and placements repeat.
+    [K: Display + Ord + Hash, S: BuildHasher + Default] HashMap<K, T, S>, sorted;
 }
 
 fn sorted<K: Ord, T>(entries: impl Iterator<Item = (K, T)>) -> impl Iterator<Item = (K, T)> {
@@ -163,6 +205,10 @@ macro_rules! tuples {
             fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
                 $(walker.index($index, &mut self.$index)?;)*
                 Ok(())
+            }
+
+            fn blank() -> Option<Self> {
+                Some(($($name::blank()?,)*))
             }
         }
 

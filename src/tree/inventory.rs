@@ -17,7 +17,7 @@ use crate::device::Device;
 use crate::error::{Quoted, Result, bail};
 use crate::path::KeyPath;
 use crate::tensor::AnyTensor;
-use crate::value::Plain;
+use crate::value::{Nesting, Plain};
 
 /// A tree at one moment. Each distinct leaf and `persistent` value is listed once, in walk order,
 /// with all of its paths. No path is taken twice.
@@ -39,6 +39,11 @@ pub(crate) struct Declarations {
     /// Those that the state dicts in it have recorded of other trees.
     pub recorded: BTreeMap<String, Plain>,
     pub metadata: BTreeMap<String, String>,
+    /// The aliases at which the tree has a leaf of its own.
+    pub yielding_aliases: Vec<String>,
+    pub nesting: Nesting,
+    /// The tree is or holds a [`Part`](super::Part).
+    pub is_part: bool,
 }
 
 #[derive(Debug)]
@@ -80,6 +85,10 @@ impl Item {
     /// Whether it is known to be no parameter, even if its tree has no `Param`.
     pub fn is_state(&self) -> bool {
         self.scope.state
+    }
+
+    pub fn is_untyped(&self) -> bool {
+        self.scope.untyped
     }
 
     /// Where a load or an initialiser puts its data. A `keep_on_host` leaf cannot know of that when
@@ -152,7 +161,7 @@ impl<V> Inventory<V> {
         Self::take_still(tree, keep).map(|(_, inventory)| inventory)
     }
 
-    fn take_still(
+    pub(super) fn take_still(
         tree: &(impl DeviceResident + ?Sized),
         keep: impl FnMut(&KeyPath, Value<'_>) -> Result<V>,
     ) -> Result<(Hold, Self)> {

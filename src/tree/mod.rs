@@ -1,14 +1,18 @@
 //! Structure: what a tree is, and how it is walked.
 
 mod by_leaf;
+mod cells;
 mod containers;
 mod copy_check;
 pub mod derive_support;
 mod detach;
 mod gate;
+mod gradients;
+mod growth;
 mod hold;
 mod inventory;
 mod leaf;
+mod part;
 mod patch;
 mod resident;
 mod shared;
@@ -24,10 +28,12 @@ mod zip;
 
 pub(crate) use by_leaf::ByLeaf;
 pub(crate) use detach::{Lifetime, detach_unmoved};
+pub(crate) use growth::{Growth, Offer, Site};
 pub(crate) use hold::{hold, try_hold};
-pub(crate) use inventory::{Inventory, Item, Names, saved_keys};
+pub(crate) use inventory::{Declarations, Inventory, Item, Names, saved_keys};
 pub(crate) use leaf::LeafId;
 pub use leaf::{Leaf, LeafMut, TensorMut};
+pub use part::{Filter, Part};
 pub(crate) use patch::{Patch, change_leaves, commit, replaced_meanwhile};
 pub use resident::DeviceResident;
 pub(crate) use shared::clone_to_move;

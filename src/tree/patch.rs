@@ -96,7 +96,8 @@ impl<F: FnMut(&KeyPath, ValueMut<'_>) -> Result<()>> VisitorMut for Commit<F> {
         let Some(new) = index.and_then(|index| self.values.items[index].take()) else {
             return Ok(());
         };
-        if leaf.dtype() != new.dtype() || leaf.rank().is_some_and(|r| new.rank() != Some(r)) {
+        let is_retyped = leaf.dtype() != new.dtype() && !leaf.scope.untyped;
+        if is_retyped || leaf.rank().is_some_and(|r| new.rank() != Some(r)) {
             return Err(replaced_meanwhile());
         }
         if leaf.is_packed() {

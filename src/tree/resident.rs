@@ -1,12 +1,16 @@
 //! The trait at the centre of the library.
 
+use std::io::Write;
+
 use super::visitor::Each;
 use super::walker::Purpose;
-use super::zip::Partners;
+use super::zip::{Partners, zip_many};
 use super::{
-    Leaf, LeafMut, Summary, Visitor, VisitorMut, Walker, WalkerMut, find_leaf, hold, shared,
+    Filter, Leaf, LeafMut, Part, Summary, TensorMut, Visitor, VisitorMut, Walker, WalkerMut,
+    find_leaf, gradients, hold, shared,
 };
 use crate::device::{ArrayFamily, Device, DeviceSpec, DeviceType};
+use crate::dtype::DType;
 use crate::error::Result;
 use crate::load::{Load, LoadReport};
 use crate::path::KeyPath;
@@ -54,6 +58,15 @@ pub trait DeviceResident {
     /// Hands the same children to `walker`, for changing.
     fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()>;
 
+    /// What a [growing](Load::grow) load adds to a container of this type. The derive gives the
+    /// type's `Default`, if it has one.
+    fn blank() -> Option<Self>
+    where
+        Self: Sized,
+    {
+        None
+    }
+
     /// Runs a visitor over the tree.
     fn accept(&self, visitor: &mut dyn Visitor) -> Result<()> {
         Walker::run(self, visitor, Purpose::Visit)
@@ -86,7 +99,8 @@ pub trait DeviceResident {
     /// Calls a closure on each leaf and the leaf at the same path in `other`.
     ///
     /// If the trees differ in a path or a shape, or have a [`Shared`](crate::Shared) node in common,
-    /// that is an error before the first call.
+    /// that is an error before the first call. Leaves are passed over only if one side is a
+    /// [`part`](Self::part), or is an optimizer's state, which has none for frozen parameters and buffers.
     fn zip_leaves(
         &self,
         other: &(impl DeviceResident + ?Sized),
@@ -96,7 +110,7 @@ pub trait DeviceResident {
         Self: Sized,
     {
         let partners = Partners::new(self, other)?;
-        self.for_each_leaf(|path, leaf| each(path, leaf, partners.of(path)?))
+        self.for_each_leaf(|path, leaf| partners.of(path).map_or(Ok(()), |it| each(path, leaf, it)))
     }
 
     /// Like [`zip_leaves`](Self::zip_leaves), and changes this tree, as for a moving average.
@@ -109,14 +123,82 @@ pub trait DeviceResident {
         Self: Sized,
     {
         let partners = Partners::new(self, other)?;
-        self.for_each_leaf_mut(|path, leaf| each(path, leaf, partners.of(path)?))
+        self.for_each_leaf_mut(|path, leaf| {
+            partners.of(path).map_or(Ok(()), |it| each(path, leaf, it))
+        })
+    }
+
+    /// Like [`zip_leaves_mut`](Self::zip_leaves_mut) with any number of trees, all of which it may change.
+    ///
+    /// ```
+    /// use paramtree::{DeviceResident, Param, ndarray::array};
+    ///
+    /// let mut model = vec![Param::from(array![1.0_f32, 2.0])];
+    /// let (mut sum, mut count) = (model.zeros_like_parameters()?, model.zeros_like_parameters()?);
+    /// model.zip_many_mut([&mut sum, &mut count], |_, param, [mut sum, mut count]| {
+    ///     sum.view_mut::<f32>()?.scaled_add(1.0, &param.view()?);
+    ///     Ok(count.view_mut::<f32>()?.fill(1.0))
+    /// })?;
+    /// assert_eq!(sum["0"], **model[0]);
+    /// # Ok::<(), paramtree::Error>(())
+    /// ```
+    fn zip_many_mut<const N: usize>(
+        &mut self,
+        others: [&mut dyn DeviceResident; N],
+        each: impl FnMut(&KeyPath, LeafMut<'_>, [TensorMut<'_>; N]) -> Result<()>,
+    ) -> Result<()>
+    where
+        Self: Sized,
+    {
+        zip_many(self, others, each)
+    }
+
+    /// The leaves that a pattern or a [`Filter`] chooses, as a tree to read or save. A pattern that
+    /// matches nothing is an error.
+    fn part(&self, filter: impl Into<Filter>) -> Result<Part<&Self>>
+    where
+        Self: Sized,
+    {
+        Part::new(self, &filter.into())
+    }
+
+    /// A [`part`](Self::part) to change, move or load.
+    fn part_mut(&mut self, filter: impl Into<Filter>) -> Result<Part<&mut Self>>
+    where
+        Self: Sized,
+    {
+        Part::new(self, &filter.into())
+    }
+
+    /// Sets each gradient to zero, in the memory that it has.
+    fn zero_grads(&mut self) -> Result<()>
+    where
+        Self: Sized,
+    {
+        gradients::zero(self)
+    }
+
+    /// Casts each float leaf to `dtype`, with room for only a few tensors beside the tree.
+    ///
+    /// The leaves must be [`AnyTensor`](crate::AnyTensor)s, unless they have that dtype already. An
+    /// overflow is an error that changes nothing. If memory runs out, some leaves have been cast.
+    fn cast(&mut self, dtype: DType) -> Result<&mut Self>
+    where
+        Self: Sized,
+    {
+        transfer::cast(self, dtype).map(|()| self)
     }
 
     /// Zeros with the path, dtype, shape and device of each trainable parameter: optimizer state.
     ///
     /// A tie is listed once, under the path at which visitors meet it.
     fn zeros_like_parameters(&self) -> Result<StateDict> {
-        StateDict::zeros_like_parameters(self)
+        StateDict::zeros_like_parameters(self, None)
+    }
+
+    /// The same in another dtype, such as `f32` moments beside `bf16` weights.
+    fn zeros_like_parameters_as(&self, dtype: DType) -> Result<StateDict> {
+        StateDict::zeros_like_parameters(self, Some(dtype))
     }
 
     /// Counts the parameters and lists the leaves.
@@ -299,6 +381,15 @@ pub trait DeviceResident {
         Self: Sized,
     {
         save::save(self, to.into())
+    }
+
+    /// Writes one file's bytes to `out`, such as a `&mut Vec<u8>`. The path of `like` only chooses the
+    /// format, as `"model.pt"` does.
+    fn save_to(&self, out: impl Write, like: impl Into<Save>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        save::save_to(self, out, like.into())
     }
 
     /// Starts saving the tree as it is now, and returns without copying a tensor.

@@ -144,6 +144,10 @@ impl<T: DeviceResident + Clone> DeviceResident for Shared<T> {
             T::walk_mut(&mut *self.try_write()?, walker)
         })
     }
+
+    fn blank() -> Option<Self> {
+        T::blank().map(Self::new)
+    }
 }
 
 pub(super) fn deep_clone<T: DeviceResident + Clone>(tree: &T) -> Result<T> {

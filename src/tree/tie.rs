@@ -50,7 +50,9 @@ impl Ties {
             }
             for (rest, (owner, transient)) in found {
                 let path = joined(alias, &rest).into_owned();
-                if !named.contains_key(&path) {
+                if named.contains_key(&path) {
+                    inventory.declared.yielding_aliases.push(path);
+                } else {
                     named.insert(path.clone(), (owner, transient));
                     let unsplit = prefixes(&path).find_map(|node| self.unsplit.get(node)).copied();
                     names_of(inventory, owner).push(Name { path, transient, unsplit });

@@ -1,6 +1,6 @@
 //! What reading walks and changing walks have in common: the path, the scope and the ties.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::num::NonZero;
 use std::sync::Arc;
 
@@ -22,6 +22,8 @@ pub(super) struct Scope {
     pub shared: bool,
     /// It is known to be no parameter, though its tree may have no `Param` to tell it from.
     pub state: bool,
+    /// It is an `AnyTensor`, whose dtype may change.
+    pub untyped: bool,
 }
 
 #[derive(Debug, Default)]
@@ -30,6 +32,8 @@ pub(super) struct Cursor {
     pub scope: Scope,
     unsplit_nodes: u32,
     pub met: HashMap<usize, Meeting>,
+    /// Each [`Part`](super::Part) around this place: the length of its path, and the paths in it.
+    parts: Vec<(usize, Arc<HashSet<String>>)>,
 }
 
 /// The first meeting with a node that may have other paths.
@@ -46,6 +50,19 @@ impl Cursor {
     #[inline]
     pub fn locate<T>(&self, result: Result<T>) -> Result<T> {
         result.map_err(|error| error.at(self.path.as_str()))
+    }
+
+    /// Whether a [`Part`](super::Part) leaves out the leaf or the value here.
+    #[inline]
+    pub fn is_left_out(&self) -> bool {
+        self.parts.iter().any(|(root, chosen)| {
+            let rest = &self.path.as_str()[*root..];
+            !chosen.contains(if *root == 0 { rest } else { rest.strip_prefix('.').unwrap_or(rest) })
+        })
+    }
+
+    pub fn is_in_part(&self) -> bool {
+        !self.parts.is_empty()
     }
 
     pub fn meet(&mut self, id: usize, gate: Option<&Arc<Gate>>) {
@@ -95,6 +112,19 @@ pub(super) trait Walk: Sized {
         change(&mut self.cursor().scope);
         let result = walk(self);
         self.cursor().scope = outer;
+        result
+    }
+
+    /// Runs `walk` on the leaves and values at the `chosen` paths below this node.
+    fn part(
+        &mut self,
+        chosen: &Arc<HashSet<String>>,
+        walk: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let root = self.cursor().path.as_str().len();
+        self.cursor().parts.push((root, chosen.clone()));
+        let result = walk(self);
+        self.cursor().parts.pop();
         result
     }
 

@@ -17,7 +17,7 @@ use super::{DeviceResident, Flow, Leaf, Value, Visitor};
 use crate::error::{Quoted, Result, bail};
 use crate::path::{KeyPath, joined};
 use crate::tensor::AnyTensor;
-use crate::value::Plain;
+use crate::value::{Nesting, Plain};
 
 /// Takes a node's children in [`DeviceResident::walk`].
 ///
@@ -111,23 +111,23 @@ impl<'a> Walker<'a> {
 
     /// Offers a setting, to be saved and then checked by loads.
     #[inline]
-    pub(crate) fn setting(&mut self, name: &str, value: impl Into<Plain>) {
+    pub(crate) fn setting(&mut self, name: &str, value: impl FnOnce() -> Plain) {
         if let Purpose::EveryPath(declarations) = &mut self.purpose
-            && !self.cursor.scope.transient
+            && !(self.cursor.scope.transient || self.cursor.is_in_part())
         {
             // Flattened fields may have settings of one name. The second is stored as `name#2`.
             let path = joined(self.cursor.path.as_str(), name);
             let numbered = (2..).map(|n| format!("{path}#{n}"));
             let mut paths = std::iter::once(path.to_string()).chain(numbered);
             let free = paths.find(|path| !declarations.settings.contains_key(path));
-            declarations.settings.extend(free.map(|path| (path, value.into())));
+            declarations.settings.extend(free.map(|path| (path, value())));
         }
     }
 
     /// Offers another tree's settings, to be saved with it. A load replaces them and checks none.
     pub(crate) fn recorded_settings(&mut self, settings: &BTreeMap<String, Plain>) {
         if let Purpose::EveryPath(declarations) = &mut self.purpose
-            && !self.cursor.scope.transient
+            && !(self.cursor.scope.transient || self.cursor.is_in_part())
         {
             let whole = |key| joined(self.cursor.path.as_str(), key).into_owned();
             declarations.recorded.extend(settings.iter().map(|(key, it)| (whole(key), it.clone())));
@@ -152,6 +152,20 @@ impl<'a> Walker<'a> {
         }
     }
 
+    /// Offers the way in which Python nests the keys below this node.
+    pub(crate) fn nesting(&mut self, nesting: &Nesting) {
+        if let Purpose::EveryPath(declarations) = &mut self.purpose {
+            declarations.nesting.graft(self.cursor.path.as_str(), nesting);
+        }
+    }
+
+    /// Says that some of the tree's leaves are left out on purpose.
+    pub(super) fn declare_part(&mut self) {
+        if let Purpose::EveryPath(declarations) = &mut self.purpose {
+            declarations.is_part = true;
+        }
+    }
+
     pub(super) fn run(
         tree: &(impl DeviceResident + ?Sized),
         visitor: &'a mut dyn Visitor,
@@ -167,11 +181,17 @@ impl<'a> Walker<'a> {
         grad: Option<&AnyTensor>,
         trainable: Option<bool>,
     ) -> Result<()> {
+        if self.cursor.is_left_out() {
+            return Ok(());
+        }
         let Cursor { path, scope, .. } = &self.cursor;
         self.visitor.visit(path, Leaf { value, grad, trainable, scope: *scope })
     }
 
     pub(crate) fn value(&mut self, field: &dyn Persistent) -> Result<()> {
+        if self.cursor.is_left_out() {
+            return Ok(());
+        }
         let Cursor { path, scope, .. } = &self.cursor;
         self.visitor.visit_value(path, Value { field, scope: *scope })
     }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::gate::Gate;
+use super::growth::{Growth, Site};
 use super::value::Persistent;
 use super::walk::{Cursor, Walk};
 use super::{DeviceResident, Flow, LeafMut, ValueMut, VisitorMut};
@@ -24,6 +25,8 @@ pub struct WalkerMut<'a> {
     pub(super) cloning: Option<Arc<()>>,
     /// Set while a load commits, to the settings of its checkpoint.
     pub(super) loaded_settings: Option<&'a BTreeMap<String, Plain>>,
+    /// Set while containers take their structure from a checkpoint.
+    pub(super) growth: Option<&'a mut Growth>,
 }
 
 impl<'a> WalkerMut<'a> {
@@ -77,7 +80,26 @@ impl<'a> WalkerMut<'a> {
     }
 
     pub(super) fn new(visitor: &'a mut dyn VisitorMut) -> Self {
-        Self { cursor: Cursor::default(), visitor, cloning: None, loaded_settings: None }
+        Self {
+            cursor: Cursor::default(),
+            visitor,
+            cloning: None,
+            loaded_settings: None,
+            growth: None,
+        }
+    }
+
+    /// What a container of type `C` at this place has to add or remove, if that is this walk's job.
+    #[inline]
+    pub(crate) fn site<C: ?Sized>(&mut self) -> Option<Site<'_>> {
+        let growth = self.growth.as_deref_mut()?;
+        let Cursor { path, scope, .. } = &self.cursor;
+        let is_loaded = !(scope.transient || self.cursor.is_in_part());
+        is_loaded.then(|| Site {
+            growth,
+            path: path.as_str(),
+            container: std::any::type_name::<C>(),
+        })
     }
 
     #[inline]
@@ -86,11 +108,17 @@ impl<'a> WalkerMut<'a> {
         value: &'b mut AnyTensor,
         training: Option<(&'b mut dyn Gradient, &'b mut bool)>,
     ) -> Result<()> {
+        if self.cursor.is_left_out() {
+            return Ok(());
+        }
         let Cursor { path, scope, .. } = &self.cursor;
         self.visitor.visit(path, LeafMut { value, training, scope: *scope })
     }
 
     pub(crate) fn value(&mut self, field: &mut dyn Persistent) -> Result<()> {
+        if self.cursor.is_left_out() {
+            return Ok(());
+        }
         self.visitor.visit_value(&self.cursor.path, ValueMut(field))
     }
 

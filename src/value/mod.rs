@@ -3,6 +3,7 @@
 mod capture;
 mod de;
 mod lookup;
+mod nesting;
 mod scalar;
 mod ser;
 mod setting;
@@ -13,6 +14,7 @@ mod text;
 use std::fmt;
 
 pub(crate) use self::lookup::{find, find_among, flattened, with_lists};
+pub(crate) use self::nesting::{Container, Nesting};
 pub(crate) use self::scalar::read;
 use crate::error::{Error, Result, err};
 use crate::{limits, memory};

@@ -3,15 +3,23 @@
 use super::Plain;
 
 impl Plain {
-    /// Whether it is a number, a flag or null.
+    /// Whether it is a number, a flag, null, or a list of those.
     pub(crate) fn is_setting(&self) -> bool {
-        matches!(self, Self::Null | Self::Bool(_) | Self::Huge(_)) || self.as_float().is_some()
+        match self {
+            Self::Null | Self::Bool(_) | Self::Huge(_) => true,
+            Self::Seq(items) => items.iter().all(Self::is_setting),
+            _ => self.as_float().is_some(),
+        }
     }
 
     /// Whether this is what the field would hold had it been given `stored`. So an `f32` of 0.1
     /// agrees with Python's 0.1, which is an `f64`.
     pub(crate) fn agrees_with(&self, stored: &Self) -> bool {
         match (self, stored, self.as_float().zip(stored.as_float())) {
+            (Self::Seq(own), Self::Seq(stored), _) => {
+                own.len() == stored.len()
+                    && own.iter().zip(stored).all(|(own, it)| own.agrees_with(it))
+            }
             (Self::Int(_), Self::Int(_), _) | (.., None) => self == stored,
             (.., Some((own, stored))) => {
                 let is_narrow = matches!(self, Self::F32(_));

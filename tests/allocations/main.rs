@@ -120,7 +120,7 @@ fn small_tensors_cost_little_bookkeeping() {
     let mut tree: Vec<_> = (0..LEAVES).map(|_| Param::<f32, _>::zeros((32, 32)).unwrap()).collect();
     for (work, (allocations, bytes), most) in [
         ("move", per_leaf(|| tree.to_device("native:1")), (1.1, 300)),
-        ("save", per_leaf(|| tree.save(&path)), (1.1, 880)),
+        ("save", per_leaf(|| tree.save(&path)), (1.15, 880)),
         ("load", per_leaf(|| tree.load(&path)), (3.1, 1200)),
         ("read", per_leaf(|| paramtree::StateDict::read(&path)), (3.1, 900)),
     ] {

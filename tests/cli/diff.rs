@@ -226,3 +226,20 @@ fn a_setting_keeps_the_digits_that_were_written() {
     assert_eq!(desk.json(&["inspect", "narrow"]).1["settings"], json!({"1": 0.1, "2": null}));
     desk.ok(&["diff", "narrow", "wide"]);
 }
+
+#[test]
+fn two_pytorch_files_differ_if_their_nesting_does() {
+    let (desk, nested) = (Desk::new(), crate::common::data("pt-training.pt"));
+    for (from, to) in
+        [(&*nested, "copy.pt"), (&nested, "flat.safetensors"), ("flat.safetensors", "flat.pt")]
+    {
+        desk.ok(&["convert", from, to]);
+        let ran = desk.run(&["diff", &nested, to]);
+        assert_eq!(
+            ran.out.contains("nesting differs") && ran.status == 1,
+            to == "flat.pt",
+            "{}",
+            ran.out
+        );
+    }
+}

@@ -169,3 +169,22 @@ fn faults_are_tried_again_and_small_tensors_share_requests() -> Outcome {
     assert!(message.contains("access is denied") && !message.contains("secret"), "{message}");
     Ok(())
 }
+
+#[test]
+fn a_manager_keeps_and_resumes_a_run_in_a_bucket() -> Outcome {
+    for folder in folders("run") {
+        let manager = || {
+            paramtree::CheckpointManager::new(&folder)
+                .keep_last(2)
+                .options(|it| it.max_shard_bytes(8192))
+        };
+        let mut dict = StateDict::new();
+        assert_eq!(manager().resume(&mut dict)?, None);
+        (1..5).try_for_each(|step| manager().save(&model(step, 4, 4), step.into(), None))?;
+        assert_eq!((manager().steps()?, manager().resume(&mut dict)?), (vec![3, 4], Some(4)));
+        assert!(are_equal(&dict, &model(4, 4, 4)));
+        let left = Checkpoint::open_variant(&folder, "none").unwrap_err().to_string();
+        assert!(left.contains("step-3-00002") && !left.contains("step-2"), "{left}");
+    }
+    Ok(())
+}

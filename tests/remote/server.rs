@@ -49,8 +49,9 @@ impl Request {
             self.method, self.target
         );
         let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), Vec::new());
-        stream.write_all(&[head.as_bytes(), &self.body].concat()).unwrap();
-        stream.read_to_end(&mut answer).unwrap();
+        // A server may refuse before it has read the body, and then resets the connection.
+        let _ = stream.write_all(&[head.as_bytes(), &self.body].concat());
+        let _ = stream.read_to_end(&mut answer);
         answer
     }
 }

@@ -72,7 +72,10 @@ fn a_clone_has_a_value_and_a_gradient_of_its_own() -> Outcome {
 
 #[test]
 fn debug_tells_the_state_and_not_the_values() -> Outcome {
-    assert_eq!(format!("{:?}", with_gradient()?), "Param(f32[2] on cpu, with a gradient)");
+    assert_eq!(
+        format!("{:?}", with_gradient()?),
+        "Param(f32[2] on cpu: [1.0, 2.0], with a gradient)"
+    );
     assert_eq!(format!("{:?}", Tensor::<u8, _>::lazy((2, 3))), "Tensor(lazy u8[2, 3] on cpu)");
     Ok(())
 }

@@ -16,7 +16,7 @@ use crate::format::pickle::{Pickle, Value};
 use crate::format::{numpy, records};
 use crate::limits;
 use crate::store::Input;
-use crate::value::Plain;
+use crate::value::{Container, Plain};
 
 /// How many keys one object is taken apart under. Objects that all refer to each other, as a trainer
 /// and its callbacks do, have more paths between them than could be listed.
@@ -61,12 +61,12 @@ pub(super) fn catalog<'a>(
     Ok(Catalog { blobs: storages.blobs, ..catalog })
 }
 
-struct Walk<'p, 'a> {
-    pickle: &'p Pickle<'a>,
+pub(super) struct Walk<'p, 'a> {
+    pub pickle: &'p Pickle<'a>,
     storages: &'p Storages<'p>,
     hidden: Hidden<'p, 'a>,
-    catalog: Catalog,
-    key: String,
+    pub catalog: Catalog,
+    pub key: String,
     key_parts: usize,
     /// The containers around the current place.
     open: Vec<Value<'a>>,
@@ -135,7 +135,13 @@ impl<'a> Walk<'_, 'a> {
         if let Some(items) = pickle.sequence(value) {
             self.visit_extras(value, items)?;
             let children = (0..).map(Plain::Int).zip(items.iter().copied());
-            let Some(items) = self.visit_children(children, true)? else { return Ok(None) };
+            let items = self.visit_children(children, true)?;
+            match pickle.tuple(value) {
+                Some(_) => self.note_container(Container::Tuple)?,
+                None if items.is_none() => self.note_container(Container::List)?,
+                None => {}
+            }
+            let Some(items) = items else { return Ok(None) };
             // Boxed, so that no spare capacity stays.
             let items: Box<[_]> = items.into_iter().map(|(_, item)| item).collect();
             return Ok(Some(Plain::Seq(items.into())));
@@ -145,13 +151,27 @@ impl<'a> Walk<'_, 'a> {
             let children = self.with_keys(&pairs)?;
             // The outermost dict is always taken apart: its keys are the file's.
             let may_stay_whole = children.len() == pairs.len() && self.open.len() > 1;
-            return Ok(self.visit_children(children, may_stay_whole)?.map(Plain::Map));
+            let unusual = children.iter().filter(|(name, _)| !matches!(name, Plain::Str(_)));
+            let unusual: Vec<_> = unusual.map(|(name, _)| name.clone()).collect();
+            let containers = self.catalog.nesting.containers.len();
+            let whole = self.visit_children(children, may_stay_whole)?;
+            if whole.is_none() {
+                let has_inner = self.catalog.nesting.containers.len() > containers;
+                self.note_dict(value, unusual, if has_inner { &pairs } else { &[] })?;
+            }
+            return Ok(whole.map(Plain::Map));
         }
         if self.plain_only {
             return Ok(None);
         }
         if numpy::is_array(pickle, value) || Storage::parse(pickle, value).is_some() {
             return self.list_data(value, pickle.type_name(value), true).map(|()| None);
+        }
+        // An object in a dict becomes a dict of its keys. Objects inside that are not nested again.
+        if matches!(self.open[..], [.., outer, _] if pickle.pairs(outer).is_some())
+            && self.holds_data(value)?
+        {
+            self.note_container(Container::Dict)?;
         }
         self.pass(Place::Inside(value), pickle.makers(value));
         let attributes = object::attributes(pickle, value);
@@ -367,7 +387,7 @@ impl<'a> Walk<'_, 'a> {
         })
     }
 
-    fn as_plain(&mut self, value: Value<'a>) -> Result<Option<Plain>> {
+    pub fn as_plain(&mut self, value: Value<'a>) -> Result<Option<Plain>> {
         let before = mem::replace(&mut self.plain_only, true);
         let plain = self.visit(value);
         self.plain_only = before;
@@ -375,7 +395,7 @@ impl<'a> Walk<'_, 'a> {
     }
 
     /// Runs `step` with `name` added to the key.
-    fn under<T>(&mut self, name: &Plain, step: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn under<T>(&mut self, name: &Plain, step: impl FnOnce(&mut Self) -> T) -> T {
         let len = self.key.len();
         if self.key_parts > 0 {
             self.key.push('.');
@@ -432,7 +452,7 @@ impl<'a> Walk<'_, 'a> {
     }
 
     /// The key for an item of `bytes` that is about to be listed, unless nothing is to be.
-    fn key_to_list(&self, bytes: usize) -> Result<Option<String>> {
+    pub fn key_to_list(&self, bytes: usize) -> Result<Option<String>> {
         self.pickle.spend(bytes + self.key.len())?;
         Ok((!self.plain_only).then(|| self.key.clone()))
     }

@@ -3,6 +3,7 @@
 //! This file reads the zip archives of `torch.save` and TorchScript, `legacy` the earlier format,
 //! and `plain` a pickle by itself. Each finds the storages, and `flatten` does the rest.
 
+mod containers;
 mod embedded;
 mod flatten;
 mod formulas;
@@ -11,7 +12,9 @@ mod holders;
 mod key;
 mod legacy;
 mod module;
+mod nest;
 mod object;
+mod pickler;
 mod plain;
 mod storage;
 mod tensor;

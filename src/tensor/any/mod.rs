@@ -1,8 +1,8 @@
 //! [`AnyTensor`]: a tensor whose dtype is known at run time.
 
+mod compare;
 mod state;
 
-use std::fmt;
 use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
@@ -270,15 +270,10 @@ impl ToSpec for AnyTensor {
     }
 }
 
-/// Prints `f32[2, 3] on cpu`. The values may be on a GPU, so it leaves them out.
-impl fmt::Debug for AnyTensor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { dtype, shape, device, data } = self;
-        match data {
-            Data::Filled(_) => write!(f, "{dtype}{shape:?} on {device}"),
-            Data::Lazy | Data::Failed(_) => write!(f, "lazy {dtype}{shape:?} on {device}"),
-            Data::Offloaded(_) => write!(f, "lazy {dtype}{shape:?} on disk"),
-            Data::Shapeless { .. } => write!(f, "lazy {dtype}[..] on {device}"),
-        }
+/// A lazy tensor that takes its shape and its dtype from the checkpoint.
+impl Default for AnyTensor {
+    fn default() -> Self {
+        let data = Data::Shapeless { rank: None, offloaded: false, takes_dtype: true };
+        Self { data, ..Self::lazy(DType::F32, &[]) }
     }
 }

@@ -25,6 +25,8 @@ pub(super) enum Data {
     Shapeless {
         rank: Option<u32>,
         offloaded: bool,
+        /// It takes any dtype too.
+        takes_dtype: bool,
     },
 }
 
@@ -66,7 +68,10 @@ impl Data {
 impl AnyTensor {
     pub(in crate::tensor) fn shapeless(dtype: DType, rank: Option<usize>) -> Self {
         let rank = rank.map(|rank| rank as u32);
-        Self { data: Data::Shapeless { rank, offloaded: false }, ..Self::lazy(dtype, &[]) }
+        Self {
+            data: Data::Shapeless { rank, offloaded: false, takes_dtype: false },
+            ..Self::lazy(dtype, &[])
+        }
     }
 
     /// `buffer` is fresh, or comes from a tensor of this dtype.
@@ -206,7 +211,9 @@ impl AnyTensor {
 
     pub(super) fn check_fit(&self, values: &Self) -> Result<()> {
         values.buffer()?;
-        values.expect_dtype(self.dtype)?;
+        if !self.takes_any_dtype() {
+            values.expect_dtype(self.dtype)?;
+        }
         if !self.accepts(&values.shape) {
             bail!(
                 Mismatch,
@@ -256,6 +263,21 @@ impl AnyTensor {
     #[inline]
     pub(crate) fn has_shape(&self) -> bool {
         !matches!(self.data, Data::Shapeless { .. })
+    }
+
+    #[inline]
+    pub(crate) fn takes_any_dtype(&self) -> bool {
+        matches!(self.data, Data::Shapeless { takes_dtype: true, .. })
+    }
+
+    /// Settles the dtype in which a lazy tensor will be filled.
+    pub(crate) fn set_lazy_dtype(&mut self, dtype: DType) {
+        match &mut self.data {
+            Data::Filled(_) => return,
+            Data::Shapeless { takes_dtype, .. } => *takes_dtype = false,
+            _ => {}
+        }
+        self.dtype = dtype;
     }
 
     /// Whether values of this shape can fill the tensor.

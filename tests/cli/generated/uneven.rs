@@ -23,6 +23,7 @@ impl Model {
     /// The model with its layers, but no memory yet.
     ///
     /// `load(path)` gives each tensor its shape and its data.
+    /// For any number of layers, use `load(Load::new(path).grow())`.
     pub fn lazy() -> Self {
         Self::lazy_as()
     }

@@ -38,6 +38,12 @@ fn constructors(name: &str, is_generic: bool, setup: &[String], load_calls: &str
         "" => "path".into(),
         calls => format!("Load::new(path){calls}"),
     };
+    let growing = match setup.iter().any(|line| line.contains("resize_with")) {
+        true => format!(
+            "\n    /// For any number of layers, use `load(Load::new(path){load_calls}.grow())`."
+        ),
+        false => String::new(),
+    };
     let default =
         if is_generic { format!("{name}::<T>::default()") } else { "Self::default()".into() };
     let lines = match setup {
@@ -60,7 +66,7 @@ fn constructors(name: &str, is_generic: bool, setup: &[String], load_calls: &str
         "impl {name} {{
     /// The model with its layers, but no memory yet.
     ///
-    /// `load({source})` gives each tensor its shape and its data.
+    /// `load({source})` gives each tensor its shape and its data.{growing}
     pub fn lazy() -> Self {{
 {body}    }}
 }}

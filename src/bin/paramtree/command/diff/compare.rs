@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
-use paramtree::{DType, Result};
+use paramtree::{DType, Format, Result};
 use serde::Serialize;
 
 use crate::contents::Contents;
@@ -39,6 +39,8 @@ pub struct Comparison<'a> {
     pub shapes: Vec<Pair<'a, &'a [usize]>>,
     pub dtypes: Vec<Pair<'a, DType>>,
     pub values: Vec<Pair<'a, Json<'a>>>,
+    /// Where two PyTorch files hold their keys in different containers.
+    pub nesting: Vec<Pair<'a, &'static str>>,
     /// Those with elements beyond the tolerance, the worst first.
     pub tensors: Vec<Mismatch<'a>>,
     /// The type of each key that both have and that one cannot read. `equal` leaves these out.
@@ -89,6 +91,7 @@ impl<'a> Comparison<'a> {
         this.only_in_b.extend(theirs.filter(|key| !a.dict.contains_key(key)));
         this.add_values(a, b, limits);
         this.add_skipped(a, b);
+        this.add_nesting(a, b);
 
         this.compared = common.len() as u64;
         // Keys that are tied on both sides have one answer, however many there are.
@@ -109,6 +112,7 @@ impl<'a> Comparison<'a> {
             && this.only_in_b.is_empty()
             && this.shapes.is_empty()
             && this.values.is_empty()
+            && this.nesting.is_empty()
             && this.tensors.is_empty()
             && (this.dtypes.is_empty() || tolerance.is_some());
         Ok(this)
@@ -129,6 +133,21 @@ impl<'a> Comparison<'a> {
         let settings = (a.settings.iter())
             .filter_map(|(key, a)| Some(Pair { key, a: Json(a), b: Json(b.settings.get(key)?) }));
         self.values.extend(settings.filter(|pair| !matches(pair.a.0, pair.b.0, &close)));
+    }
+
+    /// Other formats have only flat keys, so a copy in one of those is equal all the same.
+    fn add_nesting(&mut self, a: &'a Contents, b: &'a Contents) {
+        if [a, b]
+            .iter()
+            .all(|it| matches!(it.checkpoint.format(), Format::Torch | Format::TorchLegacy))
+        {
+            let sides = [a, b].map(|side| side.dict.containers().collect::<BTreeMap<_, _>>());
+            for &key in sides.iter().flat_map(BTreeMap::keys).collect::<BTreeSet<_>>() {
+                let [a, b] =
+                    sides.each_ref().map(|side| side.get(key).copied().unwrap_or("flat keys"));
+                self.nesting.extend((a != b).then_some(Pair { key, a, b }));
+            }
+        }
     }
 
     fn add_skipped(&mut self, a: &'a Contents, b: &'a Contents) {

@@ -117,6 +117,7 @@ impl Diff {
             self.pairs("shapes differ", &found.shapes, |shape| format!("{shape:?}")),
             self.dtypes(found),
             self.pairs("plain values differ", &found.values, |value| value.0.to_string()),
+            self.pairs("nesting differs", &found.nesting, ToString::to_string),
             self.tensors(&found.tensors),
         ];
         let sections: String = sections.into_iter().flatten().map(|text| text + "\n").collect();
