@@ -42,8 +42,13 @@ pub mod init;
 
 mod stream;
 
+#[cfg(feature = "mpi")]
+pub mod distributed;
+
 mod interop;
 
+#[cfg(feature = "mpi")]
+pub use mpi;
 #[cfg(feature = "wgpu")]
 pub use wgpu;
 pub use {cudarc, float8, half, ndarray};
@@ -129,7 +134,7 @@ pub use transfer::{
 };
 
 pub use format::Format;
-pub use load::{Checkpoint, Load, LoadReport, Source};
+pub use load::{Checkpoint, Load, LoadReport, Sharding, Source};
 pub use save::{Better, CheckpointManager, Save, SaveHandle, convert};
 pub use state_dict::{StateDict, StateDictIter};
 pub use store::ReadAt;

@@ -123,11 +123,17 @@ impl Recipe {
                 let Join { axis: joined, shape, parts } = &mut **join;
                 shape[axis] = range.len();
                 let mut start = 0;
-                for part in parts {
+                for part in &mut *parts {
                     let len = part.shape()[axis];
                     let within = |index: usize| index.saturating_sub(start).min(len);
                     part.slice(axis, within(range.start)..within(range.end))?;
                     start += if axis == *joined { len } else { 0 };
+                }
+                if !range.is_empty() && axis == *joined {
+                    parts.retain(|part| part.shape()[axis] > 0);
+                }
+                if parts.len() == 1 {
+                    *self = parts.remove(0);
                 }
             }
         }

@@ -5,7 +5,7 @@
 
 mod archive;
 mod budget;
-mod distributed;
+pub(crate) mod distributed;
 mod feed;
 mod flax;
 mod folder;
@@ -28,6 +28,8 @@ use std::ops::Range;
 
 use self::budget::Budget;
 pub(crate) use self::feed::Feed;
+#[cfg(feature = "mpi")]
+pub(crate) use self::folder::weights;
 pub(crate) use self::folder::{Companions, DeclaredTies, index_of_shard, shadowing};
 pub(crate) use self::layout::Layout;
 use self::sniff::Content;
@@ -61,6 +63,8 @@ pub enum Format {
     Onnx,
     /// What Python's `pickle.dump` writes.
     Pickle,
+    /// The folder that `torch.distributed.checkpoint` writes in its own format.
+    Distributed,
 }
 
 impl Format {
@@ -137,23 +141,29 @@ fn open_settled(
 }
 
 fn open_resolved(path: &StorePath, limit: Option<u64>) -> Result<(Format, Catalog)> {
-    let (input, budget) = (path.open()?, Budget::new(limit));
-    let catalog = match sniff::content(&input) {
-        Ok(Content::Json) => {
-            budget.add_file(input.len());
-            shards::read(&Index::read(&input)?, path, &budget)
-        }
-        // A request has been tried often enough by now.
-        Err(error) if error.kind() == ErrorKind::Io => return Err(error),
-        _ => read(input, Some(path), &budget),
-    };
-    let (format, mut catalog) = finish(catalog?, &budget).map_err(|error| error.context(path))?;
+    let budget = Budget::new(limit);
+    let catalog =
+        distributed::read(path, &budget).unwrap_or_else(|| read_file_or_index(path, &budget))?;
+    let (format, mut catalog) = finish(catalog, &budget).map_err(|error| error.context(path))?;
     let may_have_config =
         matches!(format, Format::Safetensors | Format::Torch | Format::TorchLegacy);
     if may_have_config && !catalog.is_in_archive {
         quantized::describe(&mut catalog, path)?;
     }
     Ok((format, catalog))
+}
+
+fn read_file_or_index(path: &StorePath, budget: &Budget) -> Result<(Format, Catalog)> {
+    let input = path.open()?;
+    match sniff::content(&input) {
+        Ok(Content::Json) => {
+            budget.add_file(input.len());
+            shards::read(&Index::read(&input)?, path, budget)
+        }
+        // A request has been tried often enough by now.
+        Err(error) if error.kind() == ErrorKind::Io => Err(error),
+        _ => read(input, Some(path), budget),
+    }
 }
 
 /// Opens a single file that has no path.
@@ -233,7 +243,7 @@ fn parse(input: &Input, name: &str, path: Option<&StorePath>, budget: &Budget) -
             "this is JSON and holds no tensors; a shard index is opened by its own path"
         ),
     };
-    distributed::check_whole(&catalog, name)?;
+    distributed::ranks::check_whole(&catalog, name)?;
     Ok(Parsed::Checkpoint(format, catalog.into()))
 }
 

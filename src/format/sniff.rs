@@ -102,8 +102,7 @@ fn foreign(head: &[u8], text: &[u8]) -> Option<&'static str> {
             "this is UTF-16 text; if it is a shard index, save it as UTF-8"
         }
         [0x80, 2..=5, ..] if contains(head, DCP_MODULE) => {
-            "this is the index of a distributed checkpoint (DCP), which cannot be read; convert its \
-             folder in Python with `dcp_to_torch_save`"
+            "this is the index of a distributed checkpoint (DCP); open the folder in which it is `.metadata`"
         }
         _ if head.starts_with(b"(dp") || head.starts_with(b"(lp") => {
             "this is a pickle of protocol 0, which cannot be read; save it again with `protocol=4`"

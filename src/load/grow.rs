@@ -6,7 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 use super::expansion::Expanded;
 use super::mismatch::Mismatch;
 use super::selection::Selection;
-use super::{Load, LoadReport, Origin};
+use super::{Load, LoadReport, Origin, Reader};
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::path::joined;
@@ -23,6 +23,7 @@ pub(super) fn fill(
     load: &Load,
     resize: Resize,
     tree: &mut (impl DeviceResident + ?Sized),
+    reader: Option<Reader<'_>>,
 ) -> Result<LoadReport> {
     let catalog = load.open()?;
     let _hold = tree::hold(tree)?;
@@ -33,7 +34,7 @@ pub(super) fn fill(
         let surplus = growth.surplus_keys();
         let mut load = load;
         surplus.iter().for_each(|&key| load.allow_missing.add_exact(key.into()));
-        let mut report = load.fill(tree)?;
+        let mut report = load.fill_with(tree, reader)?;
         report.missing.retain(|key| !surplus.contains(&**key));
         Ok(report)
     }));

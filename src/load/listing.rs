@@ -81,7 +81,8 @@ impl Load {
             return Err(refusal.context(&catalog));
         }
         let expanded = Expanded::for_listing(self, &catalog);
-        let selection = Selection::new(self, &catalog, expanded, &mut mismatch)?;
+        let mut selection = Selection::new(self, &catalog, expanded, &mut mismatch)?;
+        selection.shard(self, &[])?;
         mismatch.into_result(format_args!("the options do not fit {catalog}"))?;
         let is_empty = catalog.entries.is_empty() && catalog.values.is_empty();
         if selection.tensors.is_empty() && selection.values.is_empty() && !is_empty {

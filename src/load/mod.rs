@@ -18,6 +18,7 @@ mod plan;
 mod rename;
 mod report;
 mod selection;
+mod sharding;
 mod source;
 mod ties;
 mod values;
@@ -32,28 +33,44 @@ pub(crate) use options::Origin;
 use plan::Plan;
 pub use report::LoadReport;
 use selection::Selection;
+pub use sharding::Sharding;
 pub use source::Source;
 
-use crate::catalog::read::{download, map_or_read, read_all};
+use crate::catalog::Catalog;
+use crate::catalog::read::{Job, download, map_or_read, read_all};
 use crate::engine;
 use crate::error::Result;
+use crate::tensor::AnyTensor;
 use crate::tree::{self, DeviceResident, Inventory, Patch};
 
 /// From this many leaves on, it pays for a thread to read the header while the tree is listed.
 const MANY: usize = 2048;
 
+/// Reads a load's jobs in its place, once. It is told which keys are one rank's own parts.
+pub(crate) type Reader<'a> =
+    &'a mut dyn FnMut(&Catalog, &[Job<'_>], &dyn Fn(&str) -> bool) -> Result<Vec<AnyTensor>>;
+
 impl Load {
+    pub(crate) fn fill(&self, tree: &mut (impl DeviceResident + ?Sized)) -> Result<LoadReport> {
+        self.fill_with(tree, None)
+    }
+
     /// Other threads may use the tree's `Shared` nodes until the commit. If one of them changes
     /// what the plan rests on, the load starts again, and this time keeps them out.
-    pub(crate) fn fill(&self, tree: &mut (impl DeviceResident + ?Sized)) -> Result<LoadReport> {
+    pub(crate) fn fill_with(
+        &self,
+        tree: &mut (impl DeviceResident + ?Sized),
+        mut reader: Option<Reader<'_>>,
+    ) -> Result<LoadReport> {
         if let Some(resize) = self.resize {
-            return grow::fill(self, resize, tree);
+            return grow::fill(self, resize, tree, reader);
         }
         let first = tree::hold(tree)?;
         let is_large = first.leaves >= MANY;
         // In place, they would find the leaves empty. And packed leaves are written in place.
         let has_packed = || tree::find_leaf(tree, |leaf| leaf.is_packed().then_some(())).is_some();
-        let mut hold = (self.in_place || !first.has_nodes() || has_packed()).then_some(first);
+        let mut hold = (self.in_place || reader.is_some() || !first.has_nodes() || has_packed())
+            .then_some(first);
         let list = || Inventory::take(tree, |_, _| Ok(()));
         let (catalog, inventory) = engine::join(is_large, || self.open(), list);
         let (catalog, mut inventory) = (catalog?, inventory?);
@@ -62,25 +79,29 @@ impl Load {
             let writes_packed = inventory.leaves.iter().any(|leaf| leaf.tensor.is_packed());
             let mut mismatch = Mismatch::default();
             let expanded = expansion::Expanded::for_leaves(self, &catalog, &inventory.leaves);
-            let selection = Selection::new(self, &catalog, expanded, &mut mismatch)?;
+            let mut selection = Selection::new(self, &catalog, expanded, &mut mismatch)?;
+            selection.shard(self, &inventory.leaves)?;
             let Plan { jobs, ids, must_agree, deferred, values, mut report } =
                 Plan::new(self, &catalog, &selection, mismatch, tree, inventory)?;
-            let all = jobs.iter().chain(deferred.iter().map(|(_, job)| job));
-            let all = all.chain(must_agree.iter().map(|[_, second]| second));
-            let observer = &download(&catalog, all, (&self.observer, report.bytes))?;
-            ties::compare(&catalog, &must_agree)?;
-            let mut patch = match self.mapped.filter(|_| !self.in_place && !writes_packed) {
-                Some(promise) => {
-                    let (tensors, unmapped) = map_or_read(promise, &catalog, &jobs, observer)?;
-                    report.unmapped = unmapped;
-                    Patch::new(ids, tensors)
-                }
-                None => {
-                    report.unmapped.extend((0..jobs.len()).take_while(|_| self.mapped.is_some()));
-                    match self.in_place {
-                        true => in_place::read(tree, &catalog, (&jobs, &ids), observer)?,
-                        false => Patch::new(ids, read_all(&catalog, &jobs, observer)?),
+            let mut patch = if let Some(read) = &mut reader {
+                ties::compare(&catalog, &must_agree)?;
+                Patch::new(ids, read(&catalog, &jobs, &|key| selection.is_part(key))?)
+            } else {
+                let others =
+                    deferred.iter().map(|(_, job)| job).chain(must_agree.iter().map(|[_, it]| it));
+                let observer =
+                    &download(&catalog, jobs.iter().chain(others), (&self.observer, report.bytes))?;
+                ties::compare(&catalog, &must_agree)?;
+                report.unmapped.extend((0..jobs.len()).take_while(|_| self.mapped.is_some()));
+                match self.mapped.filter(|_| !writes_packed) {
+                    _ if self.in_place => in_place::read(tree, &catalog, (&jobs, &ids), observer)?,
+                    Some(promise) => {
+                        let tensors;
+                        (tensors, report.unmapped) =
+                            map_or_read(promise, &catalog, &jobs, observer)?;
+                        Patch::new(ids, tensors)
                     }
+                    None => Patch::new(ids, read_all(&catalog, &jobs, observer)?),
                 }
             };
             deferred::defer(&catalog, &deferred, &mut patch);

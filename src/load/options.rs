@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use super::patterns::Patterns;
 use super::rename::{ExactRenames, Rename};
-use super::{Checkpoint, Resize, Source};
+use super::sharding::Shard;
+use super::{Checkpoint, Resize, Sharding, Source};
 use crate::catalog::read::MayMap;
 use crate::catalog::{Catalog, Skipped};
 use crate::engine::{Observer, Progress};
@@ -60,8 +61,9 @@ pub struct Load {
     pub(super) exact: bool,
     /// The keys that a listing gives real values for.
     pub(super) expand: Patterns,
-    pub(super) in_place: bool,
+    pub(crate) in_place: bool,
     pub(crate) mapped: Option<MayMap>,
+    pub(super) shard: Option<Shard>,
     pub(super) variant: Option<String>,
     pub(crate) resize: Option<Resize>,
     pub(crate) observer: Observer,
@@ -94,6 +96,7 @@ impl Load {
             expand: Patterns::default(),
             in_place: false,
             mapped: None,
+            shard: None,
             variant: None,
             resize: None,
             observer: Observer::default(),
@@ -186,6 +189,13 @@ impl Load {
     /// A pattern that matches nothing is an error, because a square matrix would not reveal it.
     pub fn transpose(mut self, pattern: impl Into<String>) -> Self {
         self.transpose.add(pattern.into());
+        self
+    }
+
+    /// Gives `rank`, of `ranks`, its [part](Sharding::chunk) of each tensor that `sharding` splits,
+    /// however the checkpoint was cut. The axes are those after [`transpose`](Self::transpose).
+    pub fn shard(mut self, rank: usize, ranks: usize, sharding: &Sharding) -> Self {
+        self.shard = Some(Shard { rank, ranks, sharding: sharding.clone() });
         self
     }
 

@@ -10,11 +10,13 @@ use indexmap::map::Entry;
 use super::expansion::Expanded;
 use super::mismatch::Mismatch;
 use super::rename::Rename;
-use super::{Load, Source, filters};
+use super::sharding::Shard;
+use super::{Load, Sharding, Source, filters};
 use crate::catalog::Catalog;
 use crate::catalog::read::Recipe;
 use crate::error::{Quoted, Result, bail, err};
 use crate::path::Pattern;
+use crate::tree::{Item, saved_keys};
 use crate::value::Plain;
 
 /// What one key stands for.
@@ -30,6 +32,8 @@ pub(super) struct Selection<'a> {
     catalog: &'a Catalog,
     /// The tensors that the options make. They are numbered after the catalog's.
     made: Vec<Recipe>,
+    /// The number from which on they are parts for one rank.
+    first_part: usize,
     pub tensors: IndexMap<Cow<'a, str>, Selected, RandomState>,
     pub values: IndexMap<Cow<'a, str>, &'a Plain>,
     pub settings: BTreeMap<String, Plain>,
@@ -62,6 +66,7 @@ impl<'a> Selection<'a> {
             ignored: Vec::new(),
             catalog,
             made: Vec::new(),
+            first_part: usize::MAX,
         };
         let Expanded { weights, hidden } = expanded;
         let mut made_keys = Vec::new();
@@ -93,6 +98,44 @@ impl<'a> Selection<'a> {
         selection.add_sources(load, mismatch);
         selection.transpose(load, mismatch)?;
         Ok(selection)
+    }
+
+    /// Cuts each tensor down to the part that the load's rank holds. `leaves` may have further
+    /// names for a key.
+    pub fn shard(&mut self, load: &Load, leaves: &[Item]) -> Result<()> {
+        let Some(&Shard { rank, ranks, ref sharding }) = load.shard.as_ref() else { return Ok(()) };
+        if rank >= ranks {
+            bail!(InvalidInput, "there is no rank {rank} among {ranks}");
+        }
+        let mut keys = IndexMap::<usize, Vec<&str>>::new();
+        self.unconsumed().for_each(|(key, tensor)| keys.entry(tensor).or_default().push(key));
+        for names in leaves.iter().map(|leaf| &leaf.names).filter(|names| names.len() > 1) {
+            for (_, tensor) in saved_keys(names).filter_map(|key| self.tensor(key)) {
+                keys.entry(tensor).or_default().extend(saved_keys(names));
+            }
+        }
+        let (mut parts, mut numbers) = (Vec::new(), HashMap::new());
+        for (tensor, keys) in keys {
+            let mut recipe = self.recipe(tensor).clone();
+            let Some(axis) = sharding.axis(keys.iter().copied(), recipe.shape())? else { continue };
+            recipe
+                .slice(axis, Sharding::chunk(recipe.shape()[axis], rank, ranks))
+                .map_err(|it| it.at(keys[0]))?;
+            numbers.insert(tensor, self.tensor_count() + parts.len());
+            parts.push(recipe);
+        }
+        sharding.check_used(!parts.is_empty())?;
+        self.first_part = self.tensor_count();
+        self.made.extend(parts);
+        for Selected { tensor, .. } in self.tensors.values_mut().chain(self.unlisted.values_mut()) {
+            *tensor = numbers.get(tensor).copied().unwrap_or(*tensor);
+        }
+        Ok(())
+    }
+
+    /// Whether the tensor at `key` is this rank's part, and differs on other ranks.
+    pub fn is_part(&self, key: &str) -> bool {
+        self.tensor(key).is_some_and(|(_, tensor)| tensor >= self.first_part)
     }
 
     /// One more than the highest number of a tensor.

@@ -185,6 +185,11 @@ impl Buffer {
         self.0.borrowed
     }
 
+    #[cfg(feature = "mpi")]
+    pub(crate) fn is_writable(&self) -> bool {
+        self.0.writable
+    }
+
     pub(crate) fn was_lent(&self) -> bool {
         self.0.lent.load(Relaxed)
     }

@@ -33,6 +33,17 @@ impl<'a> Copies<'a> {
         Self { inner, originals }
     }
 
+    /// Keeps only the tensors of `contents` that have these numbers.
+    #[cfg(feature = "mpi")]
+    pub fn of_some(
+        contents: &mut Contents<'_>,
+        originals: Vec<usize>,
+        inner: &'a mut dyn TensorBytes,
+    ) -> Self {
+        contents.tensors = originals.iter().map(|&n| contents.tensors[n].clone()).collect();
+        Self { inner, originals }
+    }
+
     fn of_originals(&self, pieces: &[Piece]) -> Vec<Piece> {
         pieces.iter().map(|&it| Piece { item: self.originals[it.item], ..it }).collect()
     }

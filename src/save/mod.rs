@@ -14,7 +14,9 @@ mod handle;
 mod manager;
 mod options;
 mod queue;
-mod snapshot;
+#[cfg(feature = "mpi")]
+pub(crate) mod share;
+pub(crate) mod snapshot;
 mod target;
 
 use self::background::watching;

@@ -51,10 +51,10 @@ use crate::tree::{DeviceResident, Lifetime};
 #[derive(Clone, Debug)]
 #[must_use = "nothing is written until this is passed to `save`"]
 pub struct Save {
-    path: GivenPath,
-    options: Options,
+    pub(super) path: GivenPath,
+    pub(super) options: Options,
     metadata: BTreeMap<String, String>,
-    observer: Observer,
+    pub(super) observer: Observer,
     on_kept: Option<KeptCallback>,
 }
 
@@ -241,12 +241,12 @@ impl Save {
         Background::spawn(&path, save).map(SaveHandle::new)
     }
 
-    fn annotated<'a>(&'a self, mut contents: Contents<'a>) -> Contents<'a> {
+    pub(super) fn annotated<'a>(&'a self, mut contents: Contents<'a>) -> Contents<'a> {
         contents.metadata.extend(self.metadata.iter().map(|(name, text)| (&**name, &**text)));
         contents
     }
 
-    fn tell_of(&self, kept: &Kept<'_>) {
+    pub(super) fn tell_of(&self, kept: &Kept<'_>) {
         if let Some(KeptCallback(callback)) = &self.on_kept {
             kept.iter().for_each(|&(key, dtype)| lock(callback)(key, dtype));
         } else if let Some((key, dtype)) = kept.first() {
@@ -260,7 +260,7 @@ impl Save {
         }
     }
 
-    fn blame(&self, error: Error) -> Error {
+    pub(crate) fn blame(&self, error: Error) -> Error {
         error.context(format_args!("cannot save {}", self.path))
     }
 }

@@ -15,7 +15,7 @@ use crate::tree::{DeviceResident, Inventory, Lifetime};
 use crate::value::Plain;
 
 /// A tree at one moment. It shares the tensors' memory, and whoever writes to one next copies it.
-pub(super) struct Snapshot {
+pub(crate) struct Snapshot {
     inventory: Inventory<Plain>,
     /// What had been queued at that moment. Later work of the same streams holds nothing up.
     writes: PendingWork,

@@ -35,15 +35,7 @@ pub(super) struct Destination {
 pub(super) fn resolve(given: &GivenPath, options: &Options) -> Result<Destination> {
     let place = given.connect()?;
     let path = place.as_path();
-    if place.is_local() && is_damaged_url(&path.to_string_lossy()) {
-        bail!(
-            InvalidInput,
-            "this looks like a URL that was joined to a folder, or has lost a slash"
-        );
-    }
-    if path.starts_with("~") && !Path::new("~").exists() {
-        bail!(InvalidInput, "only a shell expands `~`; give the home folder's own path");
-    }
+    check_spelling(&place)?;
     // Absolute, so that it stays the same if the working folder changes.
     let mut file = if place.is_local() { path::absolute(path)? } else { path.into() };
     let sharding = options.max_shard_bytes.is_some();
@@ -78,6 +70,21 @@ pub(super) fn resolve(given: &GivenPath, options: &Options) -> Result<Destinatio
         Target { folder: folder.into(), name: name.into(), index_name, may_replace, atomic, sync };
     let (folder, ticket) = (place.with(folder), Ticket::take(&file)?);
     place.confirm(Ok(Destination { folder, target, format, is_named_by_folder, ticket }))
+}
+
+/// Refuses a path that would make a folder where the user meant none.
+pub(super) fn check_spelling(place: &StorePath) -> Result<()> {
+    let path = place.as_path();
+    if place.is_local() && is_damaged_url(&path.to_string_lossy()) {
+        bail!(
+            InvalidInput,
+            "this looks like a URL that was joined to a folder, or has lost a slash"
+        );
+    }
+    if path.starts_with("~") && !Path::new("~").exists() {
+        bail!(InvalidInput, "only a shell expands `~`; give the home folder's own path");
+    }
+    Ok(())
 }
 
 /// Whether `path` was like `s3://bucket/x`, before it was joined to a folder or lost a slash.

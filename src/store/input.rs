@@ -29,6 +29,7 @@ enum Data {
     /// It is read in ranges, until it has been downloaded.
     #[cfg_attr(not(feature = "remote"), allow(dead_code))]
     Cacheable(Box<dyn Download>, OnceLock<LocalFile>),
+    Part(Arc<Input>),
     Tensor(AnyTensor),
 }
 
@@ -85,6 +86,12 @@ impl Input {
     /// Only the `len` bytes from `start` on, which the caller has checked to be there.
     pub fn into_part(self, name: String, start: u64, len: u64) -> Self {
         Self { name: name.into(), start: self.start + start, len, ..self }
+    }
+
+    /// The same for a part of an input that has other users. It cannot be mapped.
+    pub fn view_of(whole: &Arc<Self>, name: String, start: u64, len: u64) -> Result<Self> {
+        whole.require(start.saturating_add(len)).map_err(|error| error.context(whole))?;
+        Ok(Self { start, ..Self::new(name, len, Data::Part(whole.clone())) })
     }
 
     /// Reading a tensor that is not on the host calls into [`engine`].
@@ -210,6 +217,7 @@ impl Input {
                 Some(file) => file.read_at(&self.name, offset, out),
                 None => ask(remote.ranges(), out),
             },
+            Data::Part(whole) => whole.read_at(offset, out),
             Data::Tensor(tensor) => {
                 let piece = Piece { item: 0, offset: offset as usize, at: 0, len: out.len() };
                 engine::gather(&[(tensor.buffer()?, piece)], out)

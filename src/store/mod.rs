@@ -16,6 +16,8 @@ use std::path::{Path, PathBuf};
 pub(crate) use self::index::Index;
 pub(crate) use self::input::Input;
 use self::local::Stamp;
+#[cfg(feature = "mpi")]
+pub(crate) use self::local::random;
 pub(crate) use self::path::{GivenPath, StorePath, is_scheme};
 pub use self::read_at::ReadAt;
 pub(crate) use self::target::Target;

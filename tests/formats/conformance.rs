@@ -126,7 +126,8 @@ pub fn check(opened: Result<Checkpoint>, expected: &Expected, name: &str) {
     }
     let checkpoint = opened.unwrap();
     let format = match &*expected.format {
-        "safetensors" => Format::Safetensors,
+        "safetensors" | "dcp-safetensors" => Format::Safetensors,
+        "dcp" => Format::Distributed,
         // The cases that are named for their wrapping all hold what `torch.save` wrote.
         "torch-zip" | "torchscript" | "tar" | "zip" | "gzip" => Format::Torch,
         "pickle" => Format::Pickle,

@@ -1,9 +1,10 @@
-//! One rank's file of a distributed checkpoint does not pass for a whole one.
+//! Checkpoints that ranks wrote. One rank's file does not pass for a whole one.
 
 use std::fs;
 
 use paramtree::ErrorKind::Format;
-use paramtree::{Checkpoint, StateDict};
+use paramtree::ndarray::{Array2, s};
+use paramtree::{AnyTensor, Checkpoint, DeviceResident, Result, Save, StateDict};
 use tempfile::tempdir;
 
 use crate::build::{tensor, torch};
@@ -12,17 +13,13 @@ use crate::{assert_fails, data};
 const CAUSE: &str = "distributed checkpoint";
 
 #[test]
-fn a_ranks_file_is_refused_by_path_in_memory_and_alone_in_a_folder() {
-    let parts = fs::read_dir(data("distributed/safetensors")).unwrap().map(|it| it.unwrap().path());
-    let others = ["distributed/__0_0.distcp", "reported/dcp-folder/__0_0.distcp"].map(data);
+fn a_ranks_file_is_refused_by_path_and_in_memory() {
+    let parts = fs::read_dir(data("formats/dcp-safetensors")).unwrap().map(|it| it.unwrap().path());
+    let others = ["formats/dcp-sharded/__0_0.distcp", "reported/dcp-folder/__0_0.distcp"].map(data);
     for path in parts.chain(others) {
         assert_fails(Checkpoint::open(&path), Format, CAUSE);
         assert_fails(Checkpoint::from_bytes(fs::read(&path).unwrap()), Format, CAUSE);
-        let folder = tempdir().unwrap();
-        fs::copy(&path, folder.path().join(path.file_name().unwrap())).unwrap();
-        assert_fails(Checkpoint::open(&folder), Format, CAUSE);
     }
-    assert_fails(Checkpoint::open(data("reported/dcp-folder/.metadata")), Format, CAUSE);
 }
 
 #[test]
@@ -33,7 +30,7 @@ fn one_of_the_name_and_the_content_is_enough_to_tell() {
     fs::write(&one_tensor, torch(&tensor("0", 0, &[16], &[1]))).unwrap();
     assert_fails(Checkpoint::open(one_tensor), Format, CAUSE);
 
-    let second = "distributed/safetensors/shard-00002-model-00001-of-00001.safetensors";
+    let second = "formats/dcp-safetensors/shard-00002-model-00001-of-00001.safetensors";
     fs::copy(data(second), &renamed).unwrap();
     assert_fails(Checkpoint::open(renamed), Format, CAUSE);
     // Without zip64's records.
@@ -47,4 +44,79 @@ fn whole_tensors_from_the_same_writer_can_be_converted_and_read() {
     let copy = folder.path().join("copy.safetensors");
     paramtree::convert(data("unusual/dcp-whole"), &copy).unwrap();
     assert_eq!(StateDict::read(copy).unwrap()["weight"].shape(), [2, 2]);
+}
+
+/// A folder with one rank's file for each box of a 4 × 6 matrix. The last box is off by `error`.
+fn boxes(corners: &[[usize; 4]], error: f32) -> Result<(Array2<f32>, tempfile::TempDir)> {
+    let (whole, folder) =
+        (Array2::from_shape_fn((4, 6), |(row, column)| (row * 6 + column) as f32), tempdir()?);
+    for (rank, &[top, bottom, left, right]) in (1..).zip(corners) {
+        let part = &whole.slice(s![top..bottom, left..right])
+            + if rank == corners.len() { error } else { 0.0 };
+        let (path, mut bytes) = (
+            folder.path().join(format!("shard-{rank:05}-model-00001-of-00001.safetensors")),
+            Vec::new(),
+        );
+        let places = format!(r#"{{"w": {{"saved_offsets": [{top}, {left}]}}}}"#);
+        StateDict::from_iter([("w", part)])
+            .save_to(&mut bytes, Save::new(&path).metadata("DCP_SHARDING_INFO", places))?;
+        // As PyTorch would write it.
+        let at = bytes.windows(9).position(|it| it == b"paramtree").unwrap();
+        bytes[at] = b'_';
+        fs::write(path, bytes)?;
+    }
+    Ok((whole, folder))
+}
+
+#[test]
+fn boxes_of_any_layout_are_joined_and_gaps_and_disagreements_are_errors() -> Result<()> {
+    let pinwheel = [[0, 1, 0, 4], [0, 3, 4, 6], [3, 4, 2, 6], [1, 4, 0, 2], [1, 3, 2, 4]];
+    let overlapping = [[0, 3, 0, 6], [2, 4, 0, 6], [0, 4, 1, 2]];
+    for corners in [&pinwheel[..], &overlapping] {
+        let (whole, folder) = boxes(corners, 0.0)?;
+        assert_eq!(StateDict::read(&folder)?["w"], AnyTensor::from(whole));
+    }
+    assert_fails(
+        Checkpoint::open(&boxes(&pinwheel[..4], 0.0)?.1),
+        Format,
+        "`w`: a rank's part is missing",
+    );
+    assert_fails(Checkpoint::open(&boxes(&overlapping, 1.0)?.1), Format, "overlap, and disagree");
+    Ok(())
+}
+
+#[test]
+fn a_groups_files_open_and_none_may_be_lost() -> Result<()> {
+    let fixture = data("fixtures/ranks");
+    let dict = StateDict::read(&fixture)?;
+    assert_eq!((dict["momentum.hidden"].shape(), dict.value("step")?), (&[10, 6][..], Some(20)));
+    let files: Vec<_> = fs::read_dir(&fixture)?.map(|it| it.unwrap().file_name()).collect();
+    for lost in &files {
+        let folder = tempdir()?;
+        for name in files.iter().filter(|name| *name != lost) {
+            fs::copy(fixture.join(name), folder.path().join(name))?;
+        }
+        assert!(Checkpoint::open(&folder).unwrap_err().to_string().contains("missing"));
+        if lost != "paramtree.ranks.json" {
+            assert_fails(Checkpoint::open(fixture.join(lost)), Format, CAUSE);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn no_damage_to_the_index_is_a_panic() -> Result<()> {
+    let (from, folder) = (data("reported/dcp-folder"), tempdir()?);
+    fs::copy(from.join("__0_0.distcp"), folder.path().join("__0_0.distcp"))?;
+    let (index, mut refused) = (fs::read(from.join(".metadata"))?, 0);
+    for (at, byte) in (0..index.len()).flat_map(|at| [(at, 0xff), (at, index[at] ^ 1)]) {
+        let _ = fs::remove_file(folder.path().join(".metadata"));
+        fs::write(
+            folder.path().join(".metadata"),
+            [&index[..at], &[byte], &index[at + 1..]].concat(),
+        )?;
+        refused += usize::from(StateDict::read(&folder).is_err());
+    }
+    assert!(refused > index.len());
+    Ok(())
 }

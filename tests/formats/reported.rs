@@ -7,9 +7,8 @@ use paramtree::{Checkpoint, ErrorKind, StateDict};
 use crate::conformance::{Expected, Tensor, cases_in, check};
 
 /// The cases that do not open, and what the error says.
-const REFUSED: [(&str, &str); 6] = [
+const REFUSED: [(&str, &str); 5] = [
     ("dcp-beside-scheduler", "`scheduler.bin`; name one of its subfolders: `pytorch_model_fsdp_0`"),
-    ("dcp-folder", "distributed checkpoint"),
     ("hf-diffusers-pipeline", "diffusers pipeline; name one part: `unet`"),
     ("pt-package.pt", "`torch.package`"),
     ("pt-two-in-one.zip", "several PyTorch checkpoints"),

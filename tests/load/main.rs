@@ -17,6 +17,7 @@ mod mismatch;
 mod readers;
 mod scale;
 mod settings;
+mod shards;
 mod shared;
 mod sources;
 mod state_dict;

@@ -365,7 +365,7 @@ impl Controls {
 }
 
 /// The library to open, or `None` for the system's.
-fn driver_path() -> Option<PathBuf> {
+pub fn driver_path() -> Option<PathBuf> {
     match env::var_os(DRIVER).filter(|choice| !choice.is_empty()) {
         Some(choice) if choice == "system" => None,
         Some(path) => Some(std::path::absolute(path).unwrap()),

@@ -7,6 +7,7 @@ mod batch;
 mod blob;
 mod checksum;
 mod chunks;
+mod compare;
 mod computed;
 mod download;
 mod expansion;
@@ -20,6 +21,7 @@ mod varints;
 
 pub(crate) use batch::{Job, check_all, read_all, read_into, read_scalars, total_bytes};
 pub(crate) use checksum::Verified;
+pub(crate) use compare::are_equal;
 pub(crate) use download::download;
 pub(crate) use held::Held;
 pub(crate) use mapped::{MayMap, map_or_read};

@@ -105,7 +105,9 @@ impl<'a> Reader<'a> {
                     (Self::new(session, part, dtype), run)
                 };
                 let parts = join.parts.iter().map(part).collect();
-                Node::Join(JoinReader { parts, runs: Vec::new() })
+                let at_once =
+                    session.catalog.input_of(recipe.first_view()).request_bytes() / BLOCK * BLOCK;
+                Node::Join(JoinReader { parts, at_once, runs: Vec::new() })
             }
         };
         Self { dtype, node }
@@ -119,8 +121,10 @@ impl<'a> Reader<'a> {
         match &mut self.node {
             _ if out.is_empty() => Ok(()),
             Node::View(view) => view.read(offset, self.dtype, out, scratch),
-            Node::Join(join) => (out.chunks_mut(BLOCK).zip((offset..).step_by(BLOCK)))
-                .try_for_each(|(block, offset)| join.read(offset, block, scratch)),
+            Node::Join(join) => {
+                (out.chunks_mut(join.at_once).zip((offset..).step_by(join.at_once)))
+                    .try_for_each(|(block, offset)| join.read(offset, block, scratch))
+            }
         }
     }
 }
@@ -226,6 +230,7 @@ impl ViewReader<'_> {
 struct JoinReader<'a> {
     /// Each part, and the bytes in one of its runs.
     parts: Vec<(Reader<'a>, usize)>,
+    at_once: usize,
     runs: Vec<u8>,
 }
 

@@ -21,8 +21,8 @@ use crate::store::Input;
 /// them to fill the cache lines that are written.
 const WINDOW: usize = 4 * BLOCK;
 
-/// Unwanted bytes between two rows, from which on it is faster to read the rows one by one.
-const GAP: usize = 16 << 10;
+/// Unwanted bytes between two rows, from which on the rows are read one by one.
+const GAP: usize = 2 << 10;
 
 /// The size of the elements that are moved. Those of any other size are moved as rows of bytes.
 #[derive(Clone, Copy)]

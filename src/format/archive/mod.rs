@@ -51,7 +51,7 @@ fn check_not_spread(members: &[Member]) -> Result<()> {
     for member in members {
         let advice = match member.file_name() {
             name if distributed::is_rank_file(name) => {
-                return Err(distributed::refusal(format_args!("{} is", Quoted(&member.name))));
+                return Err(distributed::refusal(&format!("{} is", Quoted(&member.name))));
             }
             "archive_format" | "serialized_exported_program.json" => {
                 "this is a `torch.export` archive; save `torch.export.load(path).state_dict` in Python"

@@ -141,8 +141,12 @@ pub(super) fn only_checkpoint(folder: &StorePath) -> Result<StorePath> {
             bail!(Format, "this is a diffusers pipeline; name one part: {}", named(&candidates));
         }
     }
-    if let Some(file) = listing.rank_files.first() {
-        return Err(distributed::refusal(format_args!("{} is", Quoted(&file.name()))));
+    match listing.rank_files.first().map(StorePath::name) {
+        Some(name) if name.ends_with(".distcp") => {
+            bail!(Format, "`.metadata` is missing, so this distributed checkpoint is not whole")
+        }
+        Some(_) => return Ok(folder.join(distributed::ranks::MANIFEST)),
+        None => {}
     }
     if candidates.is_empty() {
         candidates.clone_from(&listing.exports);

@@ -15,6 +15,8 @@ pub(crate) use self::config::DeclaredTies;
 pub(super) use self::config::quantization_config;
 pub(super) use self::listing::{is_checkpoint_name, is_export_name, is_training_state};
 pub(crate) use self::tools::shadowing;
+#[cfg(feature = "mpi")]
+pub(crate) use self::tools::weights;
 use crate::error::{Result, err};
 use crate::store::{Index, StorePath};
 

@@ -4,6 +4,8 @@ use std::path::Path;
 
 use super::config::Config;
 use crate::error::Result;
+use crate::format::distributed::NATIVE_INDEX;
+use crate::format::distributed::ranks::MANIFEST;
 use crate::store::index::check_relative;
 use crate::store::{Index, StorePath};
 
@@ -69,10 +71,20 @@ fn first_present(folder: &StorePath, names: impl IntoIterator<Item = String>) ->
 }
 
 /// What a tool would load from `folder` if it were given no options.
-pub(super) fn weights(folder: &StorePath) -> Result<Option<StorePath>> {
-    let config = Config::read(folder)?;
+pub(crate) fn weights(folder: &StorePath) -> Result<Option<StorePath>> {
+    let (config, manifest) = (Config::read(folder)?, folder.join(MANIFEST));
+    if manifest.is_present() {
+        return Ok(Some(manifest));
+    }
     let names = config.model_names(None).into_iter().chain(Tool::Peft.names(None));
-    Ok(config.named_weights(folder)?.or_else(|| first_present(folder, names)))
+    // Other programs keep files of that name too.
+    let distributed = || {
+        let has_parts = || {
+            folder.list().map_or(true, |all| all.iter().any(|it| it.name().ends_with(".distcp")))
+        };
+        Some(folder.join(NATIVE_INDEX)).filter(|index| index.is_file() && has_parts())
+    };
+    Ok(config.named_weights(folder)?.or_else(|| first_present(folder, names)).or_else(distributed))
 }
 
 /// The same for a tool that is asked for `variant`.
@@ -107,8 +119,10 @@ pub(crate) fn shadowing(
     let names = match Tool::of(&name) {
         None => return Ok(None),
         Some((Tool::Transformers | Tool::Diffusers, None)) => {
-            let config = Config::read(folder)?;
-            if let Some(named) = config.named_weights(folder)? {
+            let (config, manifest) = (Config::read(folder)?, Some(folder.join(MANIFEST)));
+            if let Some(named) =
+                manifest.filter(StorePath::is_present).or(config.named_weights(folder)?)
+            {
                 return Ok(Some(named).filter(|named| !is_own(named)));
             }
             config.model_names(None)

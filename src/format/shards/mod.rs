@@ -3,48 +3,28 @@
 mod repeats;
 pub(crate) mod write;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::ErrorKind::NotFound;
 use std::mem;
 
-use self::repeats::Repeats;
+pub(super) use self::repeats::Repeats;
 use super::Budget;
 use crate::catalog::Catalog;
 use crate::error::{Error, Quoted, Result, bail, first_few};
 use crate::format::Format;
 use crate::store::index::check_relative;
-use crate::store::{Index, StorePath};
+use crate::store::{Index, Input, StorePath};
 use crate::sys;
 
 /// Lists the set whose index is at `path`.
 pub(super) fn read(index: &Index, path: &StorePath, budget: &Budget) -> Result<(Format, Catalog)> {
-    // Links stay unresolved: in the Hub's cache, only the links have the shards' names.
-    let shard_path = |name: &str| path.sibling(name);
     let blame = |error: Error| error.context(path);
-    let names = index.shards();
-    let kind = |name| shard_path(name).kind().map_err(|error| error.kind());
-    let missing = names.iter().copied().filter(|name| kind(name) == Err(NotFound));
-    (names.iter().try_for_each(|name| check_relative(path, name)))
-        .and_then(|()| check_present(missing))
-        .map_err(blame)?;
-
-    let (mut format, mut set) = (Format::Safetensors, Catalog::default());
-    let (mut repeats, mut files) = (Repeats::default(), HashMap::new());
-    // The rest of the program needs descriptors too, perhaps for other sets.
-    let held_open = sys::open_file_limit() / 4;
-    for name in names {
-        let file = shard_path(name);
-        let input = file.open()?;
-        // Each name would raise the limits, which grow with the length of the files.
-        if let Some(other) = file.identity().and_then(|identity| files.insert(identity, name)) {
-            let (other, name) = (Quoted(other), Quoted(name));
-            bail!(Format, "{path}: the shards {other} and {name} are one file");
-        }
+    let (mut format, mut set, mut repeats) =
+        (Format::Safetensors, Catalog::default(), Repeats::default());
+    // Each file counts towards the limits as it is read.
+    for (name, input) in open_all(path, index.shards(), &Budget::default()).map_err(blame)? {
         let mut shard;
-        (format, shard) = super::read(input, Some(&file), budget)?;
-        if set.inputs.len() >= held_open {
-            shard.inputs[0].close()?;
-        }
+        (format, shard) = super::read(input, Some(&path.sibling(name)), budget)?;
         let keep = |key: &str| index.weight_map.get(key).is_none_or(|home| home == name);
         let values = mem::take(&mut shard.values).into_iter().filter(|(key, _)| keep(key));
         repeats.add_values(name, values).map_err(blame)?;
@@ -55,6 +35,37 @@ pub(super) fn read(index: &Index, path: &StorePath, budget: &Budget) -> Result<(
     repeats.add_metadata(&index_name, index.metadata());
     repeats.finish(&mut set).and_then(|()| check_complete(&set, index)).map_err(blame)?;
     Ok((format, set))
+}
+
+/// Opens the files that the index at `path` names, in order.
+pub(super) fn open_all<'a>(
+    path: &StorePath,
+    names: BTreeSet<&'a str>,
+    budget: &Budget,
+) -> Result<Vec<(&'a str, Input)>> {
+    names.iter().try_for_each(|name| check_relative(path, name))?;
+    // Links stay unresolved: in the Hub's cache, only the links have the shards' names.
+    let is_missing =
+        |name: &&str| path.sibling(name).kind().is_err_and(|error| error.kind() == NotFound);
+    check_present(names.iter().copied().filter(is_missing))?;
+
+    let (mut inputs, mut files) = (Vec::new(), HashMap::new());
+    // The rest of the program needs descriptors too, perhaps for other sets.
+    let held_open = sys::open_file_limit() / 4;
+    for name in names {
+        let file = path.sibling(name);
+        let mut input = file.open()?;
+        // Each name would raise the limits, which grow with the length of the files.
+        if let Some(other) = file.identity().and_then(|identity| files.insert(identity, name)) {
+            bail!(Format, "the shards {} and {} are one file", Quoted(other), Quoted(name));
+        }
+        if inputs.len() >= held_open {
+            input.close()?;
+        }
+        budget.add_file(input.len());
+        inputs.push((name, input));
+    }
+    Ok(inputs)
 }
 
 fn check_present<'a>(missing: impl Iterator<Item = &'a str>) -> Result<()> {

@@ -10,7 +10,7 @@ use crate::value::Plain;
 
 /// The first copy of each, with the name of the file that holds it.
 #[derive(Default)]
-pub(super) struct Repeats<'a> {
+pub(in crate::format) struct Repeats<'a> {
     values: BTreeMap<String, (Plain, &'a str)>,
     metadata: BTreeMap<String, (String, &'a str)>,
     /// Later copies of metadata that differ. Only the whole set tells whether they are aliases.

@@ -74,15 +74,19 @@ pub(super) fn comment(input: &Input) -> Result<String> {
 
 /// Lists the files of an archive in its own order. They lie inside it and do not overlap.
 pub(super) fn members(input: &Input) -> Result<Vec<Member>> {
+    members_within(input, RECORD_BYTES)
+}
+
+/// The same for an archive whose records have at most `record_bytes`, which is what each read takes.
+pub(super) fn members_within(input: &Input, record_bytes: usize) -> Result<Vec<Member>> {
     if is_concatenated(input)? {
         bail!(
             Format,
             "this is several zip archives in a row, as one rank's part of a distributed checkpoint \
-             (DCP) is, and cannot be read; convert its folder in Python with `dcp_to_torch_save`, \
-             or save each archive to a file of its own"
+             (DCP) is; open the whole folder of that, or save each archive to a file of its own"
         );
     }
-    let mut buffer = vec![0; RECORD_BYTES];
+    let mut buffer = vec![0; record_bytes];
     let archive = locate(input, &mut buffer)?;
 
     let (mut members, mut listed) = (Vec::new(), 0_u64);

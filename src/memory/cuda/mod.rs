@@ -19,11 +19,15 @@ mod driver;
 #[cfg(feature = "dlpack")]
 pub(crate) mod exchange;
 mod guard;
+#[cfg(feature = "nccl")]
+pub(crate) mod nccl;
 mod peer;
 mod pool;
 mod queue;
 mod ring;
 mod users;
+#[cfg(feature = "nccl")]
+mod widen;
 
 pub(crate) use block::{DeviceBlock, Span};
 pub(crate) use driver::{VISIBLE_DEVICES, device_count, find_driver, has_started, visible_devices};

@@ -20,8 +20,8 @@ use self::draft::Draft;
 pub(super) use self::file::{LocalFile, Mapping, Stamp};
 use self::output::Output;
 use self::overwrite::overwrite;
-#[cfg(feature = "remote")]
-pub(super) use self::replace::random;
+#[cfg(any(feature = "mpi", feature = "remote"))]
+pub(crate) use self::replace::random;
 use self::replace::{failed, remove, sync_folder};
 use super::{Files, Input, Kind, Store, Target};
 use crate::error::Result;

@@ -1,6 +1,8 @@
-//! Kernels and graphs. Every kernel does nothing for as many nanoseconds as its first argument says.
+//! Kernels and graphs. But for the casts in `nccl`, a kernel does nothing for as many nanoseconds as its first argument says.
 
-use super::{Out, put, serve};
+use std::ffi::{CStr, c_char};
+
+use super::{Out, nccl, put, serve};
 use crate::driver::{Handle, Work};
 use crate::status::Status;
 
@@ -9,9 +11,17 @@ extern "C" fn cuModuleLoadData(out: Out<Handle>, _image: usize) -> Status {
     serve("cuModuleLoadData", |driver| put(out, driver.new_handle()))
 }
 
+/// # Safety
+/// `name` ends in a zero byte.
 #[unsafe(no_mangle)]
-extern "C" fn cuModuleGetFunction(out: Out<Handle>, module: Handle, _name: usize) -> Status {
-    serve("cuModuleGetFunction", |_| put(out, module))
+unsafe extern "C" fn cuModuleGetFunction(
+    out: Out<Handle>,
+    module: Handle,
+    name: *const c_char,
+) -> Status {
+    // SAFETY: the caller promises it.
+    let name = unsafe { CStr::from_ptr(name) };
+    serve("cuModuleGetFunction", |_| put(out, nccl::cast_named(name).unwrap_or(module)))
 }
 
 #[unsafe(no_mangle)]
@@ -19,15 +29,23 @@ extern "C" fn cuModuleUnload(_module: Handle) -> Status {
     serve("cuModuleUnload", |_| Ok(()))
 }
 
+/// # Safety
+/// `arguments` are those of the kernel.
 #[rustfmt::skip]
 #[unsafe(no_mangle)]
-extern "C" fn cuLaunchKernel(
-    _function: Handle, _: u32, _: u32, _: u32, _: u32, _: u32, _: u32, _shared_bytes: u32,
-    stream: Handle, arguments: &&u64, _extra: usize,
+unsafe extern "C" fn cuLaunchKernel(
+    function: Handle, _: u32, _: u32, _: u32, _: u32, _: u32, _: u32, _shared_bytes: u32,
+    stream: Handle, arguments: *const *const u64, _extra: usize,
 ) -> Status {
+    // SAFETY: the caller promises it.
+    if let Some(status) = unsafe { nccl::launch_cast(function, stream, arguments) } {
+        return status;
+    }
+    // SAFETY: as above.
+    let nanoseconds = unsafe { **arguments };
     serve("cuLaunchKernel", |driver| {
         let lane = driver.current_lane(stream)?;
-        driver.submit(lane, Work::Spin(**arguments / 1_000_000));
+        driver.submit(lane, Work::Spin(nanoseconds / 1_000_000));
         Ok(())
     })
 }

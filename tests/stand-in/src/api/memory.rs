@@ -190,7 +190,7 @@ extern "C" fn cuMemsetD8Async(to: u64, value: u8, len: usize, stream: Handle) ->
 /// # Safety
 /// `from` points to `len` bytes.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
+pub(super) unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
     to: u64,
     from: *const u8,
     len: usize,
@@ -209,7 +209,7 @@ unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
 /// # Safety
 /// `to` has room for `len` bytes.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
+pub(super) unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
     to: *mut u8,
     from: u64,
     len: usize,

@@ -4,6 +4,7 @@ mod control;
 mod device;
 mod graph;
 mod memory;
+mod nccl;
 mod stream;
 
 use std::mem::MaybeUninit;

@@ -18,7 +18,7 @@ extern "C" fn cuStreamDestroy_v2(stream: Handle) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamSynchronize(stream: Handle) -> Status {
+pub(super) extern "C" fn cuStreamSynchronize(stream: Handle) -> Status {
     serve("cuStreamSynchronize", |driver| {
         driver.ledger.count.syncs += 1;
         driver.lane(stream).map(|lane| driver.finish_stream(lane))
