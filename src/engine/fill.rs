@@ -21,6 +21,11 @@ pub(crate) trait Filler: Sync {
     /// Writes the pieces to `out`, which is page-locked if `pinned`.
     fn fill(&self, pieces: &[Piece], out: &mut [u8], pinned: bool) -> Result<()>;
 
+    /// Whether a large item is best filled in one piece, where its memory is the host's.
+    fn wants_whole(&self, _item: usize) -> bool {
+        false
+    }
+
     /// How many threads to run, if that is not a matter of cores.
     fn threads(&self) -> Option<usize> {
         None
@@ -57,7 +62,7 @@ pub(super) fn fill(
     observer: &Observer,
     tuning: Tuning,
 ) -> Result<()> {
-    let jobs = plan_jobs(slabs, buffers, requests, tuning);
+    let jobs = plan_jobs(slabs, buffers, requests, filler, tuning);
     let total: u64 = requests.iter().map(|request| request.len as u64).sum();
     let done = AtomicU64::new(0);
     // Starting a thread costs about as much as copying a large part of a MiB.
@@ -116,10 +121,15 @@ fn plan_jobs<'a>(
     slabs: &'a [Slab],
     buffers: &'a mut [Buffer],
     requests: &[Request],
-    Tuning { chunk_bytes, .. }: Tuning,
+    filler: &dyn Filler,
+    tuning: Tuning,
 ) -> Vec<Job<'a>> {
     let mut jobs: Vec<Job<'a>> = Vec::new();
     for (slab, buffer) in slabs.iter().zip(buffers) {
+        let is_whole = slab.len > tuning.chunk_bytes
+            && buffer.memory().is_host()
+            && filler.wants_whole(slab.pieces[0].item);
+        let chunk_bytes = if is_whole { slab.len } else { tuning.chunk_bytes };
         let sinks = Sink::all(buffer, chunk_bytes);
         let chunks = sinks.into_iter().enumerate().map(|(n, sink)| {
             // Only a slab of one item is ever longer than a chunk.

@@ -194,6 +194,11 @@ impl Filler for Batch<'_> {
         Ok(())
     }
 
+    fn wants_whole(&self, item: usize) -> bool {
+        let job = &self.jobs[self.order[item]];
+        job.recipe.is_best_read_whole(job.dtype)
+    }
+
     fn threads(&self) -> Option<usize> {
         self.session.catalog.inputs.iter().filter_map(Input::requests_in_flight).min()
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::blob::{self, BlobReader};
 use super::checksum::Checksums;
 use super::computed::ComputedReader;
-use super::strided::Strided;
+use super::strided::{Direct, Strided};
 use super::{BLOCK, Job, Recipe, check_filled, expansion};
 use crate::catalog::{Catalog, View};
 use crate::dtype::{DType, cast_part};
@@ -151,6 +151,17 @@ impl View {
     }
 }
 
+impl Recipe {
+    /// Whether one read of the whole tensor takes less time and memory than several of its parts.
+    pub(super) fn is_best_read_whole(&self, dtype: DType) -> bool {
+        match self {
+            Self::View(view) => Direct::of(view, dtype).is_some(),
+            Self::Computed(computed) => Direct::of(&computed.view, dtype).is_some(),
+            Self::Join(_) => false,
+        }
+    }
+}
+
 /// What a view picks its elements from.
 pub(super) enum Bytes<'a> {
     Stored(BlobReader<'a>),
@@ -163,6 +174,11 @@ impl Bytes<'_> {
             Self::Stored(blob) => blob.read_at(offset, out),
             Self::Computed(computed) => computed.read_at(offset as usize, out),
         }
+    }
+
+    /// All of it, if it is in memory anyway.
+    pub fn held(&mut self) -> Result<Option<Arc<Vec<u8>>>> {
+        if let Self::Stored(blob) = self { blob.held() } else { Ok(None) }
     }
 
     fn finish(&mut self) -> Result<()> {
@@ -191,6 +207,13 @@ impl ViewReader<'_> {
         scratch: &mut Vec<u8>,
     ) -> Result<()> {
         let (from, to) = (self.view.dtype.block(), dtype.block());
+        let len = to.bytes_of(self.view.shape.iter().product());
+        if out.len() == len
+            && let Some(direct) = Direct::of(&self.view, dtype)
+            && self.bytes.held()?.is_none()
+        {
+            return self.read_whole(direct, dtype, out, scratch);
+        }
         if let Some(strides) = self.view.strides.as_ref().filter(|_| self.strided.is_none()) {
             self.strided =
                 Some(Box::new(Strided::read((&mut self.bytes, self.input), &self.view, strides)?));
@@ -210,11 +233,32 @@ impl ViewReader<'_> {
             }
             offset = end;
         }
-        if offset == to.bytes_of(self.view.shape.iter().product()) {
+        if offset == len {
             self.strided = None;
             self.bytes.finish()?;
         }
         Ok(())
+    }
+
+    fn read_whole(
+        &mut self,
+        direct: Direct,
+        dtype: DType,
+        out: &mut [u8],
+        scratch: &mut Vec<u8>,
+    ) -> Result<()> {
+        let Self { view, bytes, input, .. } = self;
+        let read = |first: usize, window: &mut [u8]| {
+            let offset = view.offset + (first * view.dtype.size()) as u64;
+            if view.is_verbatim(dtype) {
+                return bytes.read_at(offset, window);
+            }
+            let stored = grow_to(scratch, window.len() / dtype.size() * view.dtype.size())?;
+            bytes.read_at(offset, stored)?;
+            view.decode(input, (stored, 0), dtype, window)
+        };
+        direct.gather(input, read, out)?;
+        self.bytes.finish()
     }
 
     fn read_stored(&mut self, offset: usize, out: &mut [u8]) -> Result<()> {

@@ -12,7 +12,7 @@ use super::BLOCK;
 use super::reader::Bytes;
 use crate::catalog::View;
 use crate::catalog::recipe::dense_strides;
-use crate::dtype::Shape;
+use crate::dtype::{DType, Shape};
 use crate::error::Result;
 use crate::memory::grow_to;
 use crate::store::Input;
@@ -24,6 +24,9 @@ const WINDOW: usize = 4 * BLOCK;
 /// Unwanted bytes between two rows, from which on the rows are read one by one.
 const GAP: usize = 2 << 10;
 
+/// The elements on each side of the square that is transposed at once.
+const TILE: usize = 32;
+
 /// The size of the elements that are moved. Those of any other size are moved as rows of bytes.
 #[derive(Clone, Copy)]
 pub(super) enum Width {
@@ -31,6 +34,14 @@ pub(super) enum Width {
     Two = 2,
     Four = 4,
     Eight = 8,
+}
+
+impl Width {
+    fn of(dtype: DType) -> Option<Self> {
+        [Self::One, Self::Two, Self::Four, Self::Eight]
+            .into_iter()
+            .find(|&it| it as usize == dtype.size())
+    }
 }
 
 /// An axis, with the elements between neighbours in the blob and in the result.
@@ -60,22 +71,15 @@ impl Strided {
         strides: &[usize],
     ) -> Result<Self> {
         let (mut shape, mut strides) = (view.blocks(), Shape::from_slice(strides));
-        let width = match view.dtype.size() {
-            1 => Width::One,
-            2 => Width::Two,
-            4 => Width::Four,
-            8 => Width::Eight,
-            bytes => {
-                strides.iter_mut().for_each(|stride| *stride = stride.saturating_mul(bytes));
-                shape.push(bytes);
-                strides.push(1);
-                Width::One
-            }
-        };
+        let width = Width::of(view.dtype).unwrap_or_else(|| {
+            let bytes = view.dtype.size();
+            strides.iter_mut().for_each(|stride| *stride = stride.saturating_mul(bytes));
+            shape.push(bytes);
+            strides.push(1);
+            Width::One
+        });
         let (axes, size) = (merged_axes(&shape, &strides), width as usize);
-        if let Bytes::Stored(blob) = blob
-            && let Some(bytes) = blob.held()?
-        {
+        if let Some(bytes) = blob.held()? {
             return Ok(Self::Stored { bytes, start: view.offset as usize, axes, width });
         }
         let (mut bytes, len) = (Vec::new(), shape.iter().product::<usize>());
@@ -83,11 +87,9 @@ impl Strided {
             blob.read_at(view.offset, grow_to(&mut bytes, span(&axes) * size)?)?;
             return Ok(Self::Stored { bytes: bytes.into(), start: 0, axes, width });
         }
-        // Windows of a view whose rows interleave would read the same bytes over and over.
-        let gap = GAP.max(input.gap_bytes().try_into().unwrap_or(usize::MAX));
-        let mut gather =
-            Gather { blob, gap, width, in_windows: !interleaves(&axes), window: Vec::new() };
-        gather.run(axes, view.offset, grow_to(&mut bytes, len * size)?)?;
+        let read =
+            |first, window: &mut [u8]| blob.read_at(view.offset + (first * size) as u64, window);
+        gather(axes, width, input, read, grow_to(&mut bytes, len * size)?)?;
         Ok(Self::Gathered(bytes))
     }
 
@@ -105,6 +107,37 @@ impl Strided {
                 spread(axes, offset, &bytes[*start..], out);
             }
         }
+    }
+}
+
+/// A strided view that can go from its windows straight to its result, and so is never held twice.
+pub(super) struct Direct {
+    axes: Axes,
+    width: Width,
+}
+
+impl Direct {
+    pub fn of(view: &View, dtype: DType) -> Option<Self> {
+        let strides = view.strides.as_ref()?;
+        let len: usize = view.shape.iter().product();
+        if len == 0 || view.dtype.block_len() > 1 || dtype.block_len() > 1 {
+            return None;
+        }
+        let axes = merged_axes(&view.shape, strides);
+        // Whole windows are cast, and an element that the view leaves out must not fail that.
+        let can_cast = view.is_verbatim(dtype) || span(&axes) == len;
+        (can_cast && !interleaves(&axes) && axes.iter().all(|axis| axis.from > 0))
+            .then_some(Self { axes, width: Width::of(dtype)? })
+    }
+
+    /// `read` fills a window with the blob's elements from that one on, as the result has them.
+    pub fn gather(
+        self,
+        input: &Input,
+        read: impl FnMut(usize, &mut [u8]) -> Result<()>,
+        out: &mut [u8],
+    ) -> Result<()> {
+        gather(self.axes, self.width, input, read, out)
     }
 }
 
@@ -134,28 +167,51 @@ fn interleaves(axes: &[Axis]) -> bool {
     (0..axes.len()).any(|n| axes[n].from < span(&axes[n + 1..]))
 }
 
-struct Gather<'a, 'b> {
-    blob: &'a mut Bytes<'b>,
+fn gather(
+    axes: Axes,
+    width: Width,
+    input: &Input,
+    read: impl FnMut(usize, &mut [u8]) -> Result<()>,
+    out: &mut [u8],
+) -> Result<()> {
+    let gap = GAP.max(input.gap_bytes().try_into().unwrap_or(usize::MAX));
+    // Windows of a view whose rows interleave would read the same bytes over and over.
+    let in_windows = !interleaves(&axes);
+    Gather { read, gap, width, in_windows, window: Vec::new() }.run(axes, 0, out)
+}
+
+struct Gather<R> {
+    read: R,
     gap: usize,
     width: Width,
     in_windows: bool,
     window: Vec<u8>,
 }
 
-impl Gather<'_, '_> {
+impl<R: FnMut(usize, &mut [u8]) -> Result<()>> Gather<R> {
     /// Each level halves an axis, so the depth is about the logarithm of the number of elements.
-    fn run(&mut self, mut axes: Axes, offset: u64, out: &mut [u8]) -> Result<()> {
+    fn run(&mut self, mut axes: Axes, first: usize, out: &mut [u8]) -> Result<()> {
         if let Some(n) = self.axis_to_halve(&axes) {
             let Axis { len, from, to } = axes[n];
-            let half = len / 2;
+            // Whole tiles, where there are enough.
+            let half = if len > TILE { (len / 2).next_multiple_of(TILE) } else { len / 2 };
             axes[n].len = half;
-            self.run(axes.clone(), offset, out)?;
+            self.run(axes.clone(), first, out)?;
             axes[n].len = len - half;
-            let offset = offset + (half * from * self.width as usize) as u64;
-            return self.run(axes, offset, &mut out[half * to * self.width as usize..]);
+            return self.run(
+                axes,
+                first + half * from,
+                &mut out[half * to * self.width as usize..],
+            );
         }
         let window = grow_to(&mut self.window, span(&axes) * self.width as usize)?;
-        self.blob.read_at(offset, window)?;
+        (self.read)(first, window)?;
+        // The axis along which the window is dense goes next to the one along which the result is.
+        if let Some((_, outer)) = axes.split_last_mut()
+            && let Some(dense) = outer.iter().position(|axis| axis.from == 1)
+        {
+            outer[dense..].rotate_left(1);
+        }
         match self.width {
             Width::One => spread::<1>(&axes, window.as_chunks().0, out.as_chunks_mut().0),
             Width::Two => spread::<2>(&axes, window.as_chunks().0, out.as_chunks_mut().0),
@@ -184,8 +240,29 @@ fn spread<const N: usize>(axes: &[Axis], window: &[[u8; N]], out: &mut [[u8; N]]
         [Axis { len, from, .. }] => {
             out[..len].iter_mut().zip(window.chunks(from)).for_each(|(out, step)| *out = step[0]);
         }
+        [rows @ Axis { from: 1, .. }, columns] if rows.len.min(columns.len) >= TILE => {
+            transpose(rows, columns, window, out);
+        }
         [Axis { len, from, to }, ref inner @ ..] => {
             (0..len).for_each(|n| spread(inner, &window[n * from..], &mut out[n * to..]));
+        }
+    }
+}
+
+/// Copies a tile at a time, so that both sides are used in whole cache lines. The last tile on each
+/// axis overlaps the one before it.
+fn transpose<const N: usize>(rows: Axis, columns: Axis, window: &[[u8; N]], out: &mut [[u8; N]]) {
+    let starts = |len: usize| (0..len).step_by(TILE).map(move |start| start.min(len - TILE));
+    let mut tile = [[[0; N]; TILE]; TILE];
+    for row in starts(rows.len) {
+        for column in starts(columns.len) {
+            for (n, line) in tile.iter_mut().enumerate() {
+                line.copy_from_slice(&window[(column + n) * columns.from + row..][..TILE]);
+            }
+            for n in 0..TILE {
+                let line = &mut out[(row + n) * rows.to + column..][..TILE];
+                line.iter_mut().zip(&tile).for_each(|(out, stored)| *out = stored[n]);
+            }
         }
     }
 }
