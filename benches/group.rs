@@ -33,16 +33,28 @@ fn compare(file: &str) -> Result<()> {
         serde_json::from_slice(&output.stdout).map_err(Error::other)
     };
     let mut times = run(Command::new("mpirun").args(["-n", "2"]).arg(std::env::current_exe()?))?;
-    times.append(&mut run(Command::new("python3").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/group.py")))?);
+    times.append(&mut run(
+        Command::new("python3").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/group.py"))
+    )?);
     times.values_mut().for_each(|rounds| rounds.sort_by(f64::total_cmp));
 
-    println!("| Work | paramtree | Bare MPI | PyTorch | Of bare MPI's time | Times PyTorch |\n|---|--:|--:|--:|--:|--:|");
+    println!(
+        "| Work | paramtree | Bare MPI | PyTorch | Of bare MPI's time | Times PyTorch |\n|---|--:|--:|--:|--:|--:|"
+    );
     for work in ["Average", "Broadcast", "Sharded load", "Sharded save"] {
-        let median = |who| times.get(&format!("{work}{who}")).map(|rounds| rounds[rounds.len() / 2] * 1e3);
+        let median =
+            |who| times.get(&format!("{work}{who}")).map(|rounds| rounds[rounds.len() / 2] * 1e3);
         let [ours, bare, torch] = ["", ", bare", ", PyTorch"].map(median);
-        let ratio = |pair: Option<(f64, f64)>| pair.map_or(String::new(), |(a, b)| format!("{:.2}", a / b));
-        let cells = [ours, bare, torch].map(|it| it.map_or(String::new(), |ms| format!("{ms:.0} ms")));
-        println!("| {work} | {} | {} | {} |", cells.join(" | "), ratio(ours.zip(bare)), ratio(torch.zip(ours)));
+        let ratio =
+            |pair: Option<(f64, f64)>| pair.map_or(String::new(), |(a, b)| format!("{:.2}", a / b));
+        let cells =
+            [ours, bare, torch].map(|it| it.map_or(String::new(), |ms| format!("{ms:.0} ms")));
+        println!(
+            "| {work} | {} | {} | {} |",
+            cells.join(" | "),
+            ratio(ours.zip(bare)),
+            ratio(torch.zip(ours))
+        );
     }
     Ok(())
 }

@@ -24,11 +24,10 @@ struct Net {
 }
 
 impl Net {
-    /// Learns to add up its inputs' squares. Sets the gradients, and returns the mean squared error.
+    /// Learns to add up its inputs. Sets the gradients, and returns the mean squared error.
     fn backward(&mut self, x: &Array2<f32>) -> Result<f32> {
         let hidden = x.dot(&self.hidden.view()?.t()).mapv(f32::tanh);
-        let error =
-            hidden.dot(&self.output.view()?.t()) - x.pow2().sum_axis(Axis(1)).insert_axis(Axis(1));
+        let error = hidden.dot(&self.output.view()?.t()) - x.sum_axis(Axis(1)).insert_axis(Axis(1));
         let grad = &error * 2.0 / x.nrows() as f32;
         self.hidden
             .set_grad((grad.dot(&self.output.view()?) * (1.0 - hidden.pow2())).t().dot(x))?;

@@ -1,4 +1,4 @@
-"""Writes the files that the recipes in docs/checkpoints.md run on. Needs PyTorch and PEFT."""
+"""Writes the files that the recipes in docs/guides/ run on. Needs PyTorch and PEFT."""
 
 import importlib
 from collections import OrderedDict

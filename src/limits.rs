@@ -1,5 +1,5 @@
 //! Every limit on what a file may ask for. Each lies well above what real checkpoints need, and
-//! passing one is a quick [`Limit`](crate::ErrorKind::Limit) error. `docs/limits.md` lists them.
+//! passing one is a quick [`Limit`](crate::ErrorKind::Limit) error. `docs/reference/limits.md` lists them.
 
 /// Axes of one tensor. NumPy and PyTorch stop here too.
 pub(crate) const RANK: usize = 64;

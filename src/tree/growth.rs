@@ -219,11 +219,15 @@ fn first_index(path: &str) -> Option<usize> {
 
 /// A key of one of the types that a path can spell. A map with other keys does not grow.
 fn parse_key<K>(name: &str) -> Option<K> {
+    /// `07` and `+7` parse too, but are not the path of the key 7.
+    fn is_spelt(key: impl ToString, name: &str) -> bool {
+        key.to_string() == name
+    }
     let mut key = None::<K>;
     macro_rules! parse_as {
         ($($ty:ty),*) => {$(
             if let Ok(place) = castaway::cast!(&mut key, &mut Option<$ty>) {
-                *place = name.parse().ok().filter(|parsed: &$ty| parsed.to_string() == name);
+                *place = name.parse().ok().filter(|parsed: &$ty| is_spelt(parsed, name));
             }
         )*};
     }

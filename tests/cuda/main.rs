@@ -1,4 +1,4 @@
-//! The CUDA path, through real cudarc. `docs/cuda.md` tells how to run it on a real GPU.
+//! The CUDA path, through real cudarc. `docs/reference/cuda.md` tells how to run it on a real GPU.
 
 // Raw driver calls take the place of a user's kernels.
 #![allow(unsafe_code)]

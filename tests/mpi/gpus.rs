@@ -51,8 +51,10 @@ fn trees_on_gpus_are_broadcast_averaged_saved_and_loaded() -> Outcome {
 #[test]
 fn a_missing_nccl_is_an_error_on_every_rank() -> Outcome {
     let Some((group, _)) = as_rank() else {
-        let is_missing = cfg!(feature = "nccl") && gpu::driver_path().is_some();
-        return Ok(is_missing.then(|| succeed(&mut launch(2, "none".as_ref()))).map_or((), drop));
+        if cfg!(feature = "nccl") && gpu::driver_path().is_some() {
+            succeed(&mut launch(2, "none".as_ref()));
+        }
+        return Ok(());
     };
     gpu::test(|_| {
         let sent = group.broadcast(net(0).to_device("cuda:0")?, 0);

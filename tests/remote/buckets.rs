@@ -112,7 +112,7 @@ fn a_cancelled_or_killed_save_leaves_one_whole_checkpoint() -> Outcome {
     dicts.iter().zip(&sources).try_for_each(|(dict, path)| dict.save(path))?;
     for url in folders("killed").into_iter().take(1).map(|folder| folder + "/") {
         let start = |n: usize| {
-            let size = if n % 3 == 0 { "1GB" } else { "11MB" };
+            let size = if n.is_multiple_of(3) { "1GB" } else { "11MB" };
             let arguments =
                 ["convert", sources[n % 2].to_str().unwrap(), &url, "-f", "--max-shard-size", size];
             command(&arguments).stdout(Stdio::null()).spawn()

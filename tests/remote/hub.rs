@@ -19,8 +19,11 @@ use crate::{
 const WEIGHTS: &str = "model.safetensors";
 const CONFIG: &[u8] = br#"{"dtype": "float32"}"#;
 
+/// Each file's entry in the listing, and its bytes.
+type Listed = Vec<(Value, Arc<[u8]>)>;
+
 /// Each model's commits, the newest last: what the Hub lists, and the weights that it sends.
-static MODELS: Mutex<BTreeMap<String, Vec<(Value, Arc<[u8]>)>>> = Mutex::new(BTreeMap::new());
+static MODELS: Mutex<BTreeMap<String, Listed>> = Mutex::new(BTreeMap::new());
 static SENT: Mutex<BTreeMap<String, usize>> = Mutex::new(BTreeMap::new());
 
 fn hex(bytes: impl AsRef<[u8]>) -> String {
@@ -102,7 +105,8 @@ fn a_whole_load_fills_pythons_cache_and_a_partial_one_fetches_ranges() -> Outcom
     let reports = Arc::new(Mutex::new(Vec::new()));
     let seen = reports.clone();
     let load = Load::new(&url).progress(move |it| {
-        ControlFlow::Continue(seen.lock().unwrap().push((it.done(), it.total())))
+        seen.lock().unwrap().push((it.done(), it.total()));
+        ControlFlow::Continue(())
     });
     assert!(are_equal(&StateDict::read(load)?, &dict));
     let reports = reports.lock().unwrap();

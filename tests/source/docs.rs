@@ -1,5 +1,8 @@
 //! All Rust code in the docs is compiled.
 
+use std::fs;
+use std::path::Path;
+
 use crate::{crate_root, files};
 
 fn pages() -> Vec<(String, String)> {
@@ -12,6 +15,27 @@ fn each_page_is_a_doctest_and_the_readme_links_to_it() {
     for (path, _) in pages() {
         assert!(root.contains(&format!("\"../{path}\"")), "src/lib.rs does not include {path}");
         assert!(path == "README.md" || readme.contains(&format!("({path})")), "no link to {path}");
+    }
+}
+
+#[test]
+fn each_link_leads_to_a_file_and_a_heading() {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
+        words.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
+    };
+    for (path, text) in [pages(), files("CHANGELOG.md", "")].concat() {
+        let page = Path::new(env!("CARGO_MANIFEST_DIR")).join(&path);
+        let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_heading = |text: String| {
+                text.lines().any(|line| line.starts_with('#') && anchor(line) == heading)
+            };
+            let is_there = heading.is_empty() || fs::read_to_string(&target).is_ok_and(has_heading);
+            assert!(target.exists() && is_there, "{path} links to {link}");
+        }
     }
 }
 
@@ -36,15 +60,4 @@ fn no_code_block_is_hidden_from_the_compiler() {
         }
     }
     assert!(blocks > 50, "only {blocks} blocks were found");
-}
-
-#[test]
-fn each_link_to_a_file_leads_somewhere() {
-    for (path, text) in pages() {
-        let page = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(&path);
-        let targets = text.split("](").skip(1).filter_map(|rest| rest.split(['#', ')']).next());
-        for target in targets.filter(|target| !target.is_empty() && !target.contains("://")) {
-            assert!(page.with_file_name(target).exists(), "{path} links to {target}");
-        }
-    }
 }

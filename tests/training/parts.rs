@@ -43,8 +43,14 @@ fn state_zips_with_its_model_though_a_layer_is_frozen() -> Outcome {
     let mut model = net(2);
     model.part_mut("layers.0.*")?.set_trainable(false)?;
     let (mut state, mut met) = (model.zeros_like_parameters()?, Vec::new());
-    model.zip_leaves(&state, |path, _, _| Ok(met.push(path.to_string())))?;
-    state.zip_leaves_mut(&model, |path, _, _| Ok(met.push(path.to_string())))?;
+    model.zip_leaves(&state, |path, _, _| {
+        met.push(path.to_string());
+        Ok(())
+    })?;
+    state.zip_leaves_mut(&model, |path, _, _| {
+        met.push(path.to_string());
+        Ok(())
+    })?;
     assert_eq!(met, ["embed", "layers.1.weight"].repeat(2));
 
     state.remove("embed");
@@ -63,7 +69,7 @@ fn many_trees_are_written_in_place_and_are_whole_after_an_error_or_a_panic() -> 
     let before = address(&first);
     model.zip_many_mut([&mut first, &mut second], |_, leaf, [mut a, mut b]| {
         a.view_mut::<f32>()?.assign(&leaf.view()?);
-        Ok(b.view_mut::<f32>()?.fill(1.0))
+        b.view_mut::<f32>().map(|mut it| it.fill(1.0))
     })?;
     assert_eq!((&first["embed"], address(&first)), (&**model.embed, before));
     assert_eq!((second.embed.view()?.sum(), second.mean.view()?.sum()), (2.0, 6.0));

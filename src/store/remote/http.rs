@@ -1,6 +1,6 @@
 //! HTTP requests that are tried again, and whose credentials stay with their own host.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::error::Error as _;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -79,7 +79,7 @@ impl Client {
         static CLIENTS: LazyLock<Mutex<HashMap<Duration, reqwest::Client>>> =
             LazyLock::new(Mutex::default);
         let mut clients = lock(&CLIENTS);
-        if !clients.contains_key(&patience) {
+        if let Entry::Vacant(new) = clients.entry(patience) {
             let builder = reqwest::Client::builder()
                 .user_agent(concat!("paramtree/", env!("CARGO_PKG_VERSION")))
                 .redirect(redirect::Policy::none())
@@ -87,7 +87,7 @@ impl Client {
                 .read_timeout(patience)
                 // HTTP/2 would put all ranges on one connection.
                 .http1_only();
-            clients.insert(patience, builder.build().map_err(io::Error::other)?);
+            new.insert(builder.build().map_err(io::Error::other)?);
         }
         Ok(Self { client: clients[&patience].clone(), login })
     }

@@ -20,10 +20,8 @@ const FIRST_CAST: Handle = usize::MAX - CASTS.len();
 fn download(from: u64, len: usize, stream: Handle) -> Vec<u8> {
     let mut bytes = vec![0; len];
     // SAFETY: there is room for `len` bytes.
-    assert!(matches!(
-        unsafe { cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr(), from, len, stream) },
-        Status::Success
-    ));
+    let status = unsafe { cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr(), from, len, stream) };
+    assert!(matches!(status, Status::Success));
     cuStreamSynchronize(stream);
     bytes
 }
