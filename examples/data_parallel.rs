@@ -6,8 +6,6 @@
 //! mpirun -n 3 target/release/examples/data_parallel run/ 40   # and on, with fewer ranks
 //! ```
 
-use std::path::Path;
-
 use paramtree::distributed::Group;
 use paramtree::init::{self, Init};
 use paramtree::ndarray::{Array2, Axis, Ix2, Slice};
@@ -106,7 +104,7 @@ fn main() -> Result<()> {
     }
 
     let mut run = Run::new(&group)?;
-    if Path::new(&folder).join("paramtree.ranks.json").exists() {
+    if group.is_saved(&folder)? {
         group.load(&mut run, Load::new(&folder).shard(group.rank(), group.size(), &rows))?;
     }
     while run.step < last {

@@ -151,10 +151,16 @@ impl Error {
         self
     }
 
-    fn caused(kind: ErrorKind, cause: Cause) -> Self {
+    pub(crate) fn caused(kind: ErrorKind, cause: Cause) -> Self {
         let mut error = Self::new(kind, cause.to_string());
         error.0.cause = Some(cause);
         error
+    }
+
+    /// Puts a semicolon and `advice` after the message.
+    pub(crate) fn advising(mut self, advice: impl fmt::Display) -> Self {
+        self.0.message = format!("{}; {advice}", self.0.message);
+        self
     }
 
     /// Puts `context` and a colon before the message.

@@ -47,6 +47,27 @@ pub(crate) fn at_exit(hook: extern "C" fn()) {
     unsafe { libc::atexit(hook) };
 }
 
+/// [`at_exit`], but with glibc only if the status is 0.
+#[cfg(feature = "mpi")]
+pub(crate) fn at_successful_exit(hook: extern "C" fn()) {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        type Hook = extern "C" fn();
+        unsafe extern "C" {
+            fn on_exit(call: extern "C" fn(libc::c_int, Hook), argument: Hook) -> libc::c_int;
+        }
+        extern "C" fn call(status: libc::c_int, hook: Hook) {
+            if status == 0 {
+                hook();
+            }
+        }
+        // SAFETY: the argument is a pointer that is only handed back to `call`.
+        unsafe { on_exit(call, hook) };
+    }
+    #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+    at_exit(hook);
+}
+
 /// Windows may have stopped the other threads by the time that it runs such a hook.
 #[cfg(not(unix))]
 pub(crate) fn at_exit(_: extern "C" fn()) {}

@@ -1,4 +1,4 @@
-//! A checksum of a set of tensors, in any order. `pytorch.py` computes the same one.
+//! A checksum of a set of tensors, in any order. `peers.py` computes the same one.
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -27,10 +27,27 @@ impl Fingerprint {
         let file = os::map(path)?;
         let mut fingerprint = Self::default();
         for (key, view) in SafeTensors::deserialize(&file)?.iter() {
-            fingerprint.add(key, view.shape(), &expected_bytes(view.data(), work));
+            match (work, view.shape()) {
+                (Work::Transposed, &[rows, columns]) if is_transposed(key, view.shape()) => {
+                    let stored = view.data().as_chunks::<4>().0;
+                    let element = |at| stored[at % rows * columns + at / rows];
+                    let bytes: Vec<_> = (0..stored.len()).flat_map(element).collect();
+                    fingerprint.add(key, &[columns, rows], &bytes);
+                }
+                (Work::Sharded, &[rows, ref rest @ ..]) => {
+                    let bytes = &view.data()[..view.data().len() / rows * rows.div_ceil(2)];
+                    fingerprint.add(key, &[&[rows.div_ceil(2)], rest].concat(), bytes);
+                }
+                (_, shape) => fingerprint.add(key, shape, &expected_bytes(view.data(), work)),
+            }
         }
         Ok(fingerprint)
     }
+}
+
+/// Whether [`Work::Transposed`] turns this tensor.
+pub fn is_transposed(key: &str, shape: &[usize]) -> bool {
+    key.starts_with("h.") && shape.len() == 2
 }
 
 /// What `work` must make of these `f32`s, computed one number at a time.

@@ -19,6 +19,17 @@ pub enum Work {
     Load,
     LoadTorch,
     LoadNumpy,
+    /// Read a GGUF file, and expand it to `f32`.
+    LoadGguf,
+    LoadS3,
+    /// Open a file as tensors that point into it, and read none of them.
+    Map,
+    /// Load with the matrices of GPT-2's layers transposed.
+    Transposed,
+    /// Load into tensors that have their memory already.
+    InPlace,
+    /// Load the first half of each tensor's first axis.
+    Sharded,
     /// Load into a model, whose keys and shapes must match. Peers are let off with a `Load`.
     Fill,
     CastBf16,
@@ -44,6 +55,8 @@ pub struct Job {
     pub work: Work,
     pub input: Input,
     pub source: PathBuf,
+    /// Where a bucket has `source`, for [`Work::LoadS3`].
+    pub url: String,
     pub output: PathBuf,
     /// None of `source` is in the page cache.
     pub cold: bool,
@@ -100,7 +113,10 @@ impl Job {
     /// Checks that the tensors, which are still alive, are right and do not borrow from the file.
     pub fn verify(&self, found: Fingerprint) -> Result<()> {
         ensure!(found == self.expected, "the tensors differ from the file's");
-        ensure!(!os::is_mapped(&self.source)?, "the file is still mapped");
+        ensure!(
+            self.work == Work::Map || !os::is_mapped(&self.source)?,
+            "the file is still mapped"
+        );
         Ok(())
     }
 }

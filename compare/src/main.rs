@@ -7,6 +7,7 @@ compile_error!(
     "the comparison controls the page cache and huge pages through Linux's system calls"
 );
 
+mod bucket;
 mod contenders;
 mod fingerprint;
 mod inputs;
@@ -20,7 +21,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 
 use contenders::Contender;
 use inputs::Inputs;
@@ -30,24 +31,24 @@ use runner::Runner;
 /// Times paramtree against its peers and the machine's limit, and prints Markdown tables.
 #[derive(Parser)]
 struct Options {
-    /// Rows to run: names from --list, the groups `main` and `further`, or `all`
-    #[arg(long, value_delimiter = ',', default_value = "all")]
+    /// Rows to run: names from --list, the groups `main`, `further` and `tenfold`, or `all`
+    #[arg(long, value_delimiter = ',', default_value = "main")]
     rows: Vec<String>,
     /// Contenders to run [default: all that are installed]
     #[arg(long, value_delimiter = ',')]
     contenders: Vec<Contender>,
     /// Samples of each contender in each row
-    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Seconds on the clock after which a contender is out of its row
-    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
-    /// An interpreter that has torch, safetensors and numpy
+    /// An interpreter that has torch, safetensors, numpy and any of the dedicated loaders
     #[arg(long, env = "COMPARE_PYTHON", default_value = "python3")]
     python: PathBuf,
-    /// model.safetensors of openai-community/gpt2 [default: download it]
-    #[arg(long, env = "COMPARE_GPT2")]
-    gpt2: Option<PathBuf>,
+    /// An s3://bucket/folder to put GPT-2 in, without which the S3 row is left out
+    #[arg(long)]
+    s3: Option<String>,
     /// Where inputs, saved files and results go; it must be on a disk
     #[arg(long, env = "COMPARE_DIR", default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/target/data"))]
     dir: PathBuf,
@@ -73,8 +74,8 @@ fn main() -> Result<()> {
         return Ok(());
     }
     if options.list {
-        for row in rows::ALL {
-            println!("{:16} {:8} {}", row.name, row.group(), row.title);
+        for (group, row) in rows::all() {
+            println!("{:16} {group:8} {}", row.name, row.title);
         }
         return Ok(());
     }
@@ -99,26 +100,28 @@ fn main() -> Result<()> {
 
 fn measure(options: &Options) -> Result<Results> {
     ensure!(!cfg!(debug_assertions), "timings of a debug build mean nothing: pass --release");
-    let rows = rows::select(&options.rows)?;
-    let mut contenders = Contender::ALL.to_vec();
+    let mut rows = rows::select(&options.rows)?;
+    rows.retain(|row| row.work != job::Work::LoadS3 || options.s3.is_some());
+    let mut contenders = Contender::value_variants().to_vec();
     contenders.retain(|each| options.contenders.is_empty() || options.contenders.contains(each));
 
     let mut versions = contenders::crate_versions();
-    if contenders.contains(&Contender::Pytorch) {
-        match contenders::pytorch::version(&options.python) {
+    for peer in contenders.clone().into_iter().filter(|peer| peer.is_python()) {
+        match contenders::python::version(&options.python, peer) {
             Ok(version) => versions.push(version),
             Err(error) if options.contenders.is_empty() => {
-                eprintln!("Leaving PyTorch out: {error}");
-                contenders.retain(|&each| each != Contender::Pytorch);
+                eprintln!("Leaving a peer out: {error}");
+                contenders.retain(|&each| each != peer);
             }
             Err(error) => return Err(error),
         }
     }
 
     let runner = Runner {
-        inputs: Inputs::new(&options.dir, options.gpt2.as_deref()),
+        inputs: Inputs::new(&options.dir),
         output: options.dir.join("saved"),
         python: options.python.clone(),
+        s3: options.s3.clone().unwrap_or_default(),
         contenders,
         rounds: options.rounds,
         timeout: options.timeout,

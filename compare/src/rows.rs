@@ -1,12 +1,10 @@
-//! The rows of the table, and the targets that each is held to.
+//! The rows of the table.
 
 use anyhow::{Result, ensure};
 
-use crate::contenders::Contender;
-use crate::inputs::Input::{self, Gpt2, Gpt2Tenfold, Small};
+use crate::inputs::Input::{self, Gpt2, Gpt2Tenfold, Small, SmolLm2};
 use crate::job::Work::{self, *};
 use Condition::*;
-use Target::*;
 
 pub struct Row {
     pub name: &'static str,
@@ -14,7 +12,6 @@ pub struct Row {
     pub work: Work,
     pub input: Input,
     pub condition: Condition,
-    pub targets: &'static [Target],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,100 +21,78 @@ pub enum Condition {
     NoHugePages,
 }
 
-/// A bound on a ratio of medians from one run.
-#[derive(Clone, Copy)]
-pub enum Target {
-    /// Our time over the limit's, at most.
-    NearLimit(f64),
-    /// The fastest peer's time over ours, at least.
-    Lead(f64),
-    /// That peer's time over ours, at least.
-    LeadOver(Contender, f64),
-    /// Our peak memory over the size of the file, at most.
-    Peak(f64),
-    /// Our peak memory over the size of a huge page, at most 1.
-    NoHugePage,
-    /// Our time over our time in the named row, which has a tenth of the work, at most 12.
-    Proportional(&'static str),
-}
-
 const SMALL: Input = Small(10_000);
 const SMALL_TENFOLD: Input = Small(100_000);
 const TINY: Input = Small(10);
-const NOT_BEHIND: Target = Lead(1.0);
 
 #[rustfmt::skip]
-pub const ALL: &[Row] = &[
-    row("load", "Load GPT-2, safetensors", Load, Gpt2, &[NearLimit(1.15), Peak(1.05)]),
-    row("load-pt", "Load GPT-2, .pt with checksums", LoadTorch, Gpt2, &[NearLimit(1.25)]),
-    row("load-npz", "Load GPT-2, .npz with checksums", LoadNumpy, Gpt2, &[NearLimit(1.25)]),
-    row("load-bf16", "Load GPT-2, cast to bf16", CastBf16, Gpt2, &[NearLimit(1.2), Peak(0.55)]),
-    row("load-f16", "Load GPT-2, cast to f16", CastF16, Gpt2, &[NearLimit(1.2), Peak(0.55)]),
-    row("move", "Move GPT-2 between host devices", Move, Gpt2, &[NearLimit(1.2)]),
-    row("save", "Save GPT-2", Save, Gpt2, &[Lead(1.15)]),
-    row("save-synced", "Save GPT-2, synced", SaveSynced, Gpt2, &[Lead(1.25)]),
-    row("load-small", "Load 10,000 small", Load, SMALL, &[Lead(4.0)]),
-    row("fill-small", "Load 10,000 small into a model", Fill, SMALL, &[Lead(4.0)]),
-    row("move-small", "Move 10,000 small", Move, SMALL, &[Lead(5.0)]),
-    row("save-small", "Save 10,000 small", Save, SMALL, &[Lead(1.5)]),
-    row("walk", "Walk 10,000 leaves", Walk, SMALL, &[LeadOver(Contender::Pytorch, 100.0)]),
-    row("stay", "Move 10,000 to where they are", Stay, SMALL, &[LeadOver(Contender::Pytorch, 100.0)]),
-
-    under(ColdCache, "cold", "Cold cache: load GPT-2", Load, Gpt2),
-    under(ColdCache, "cold-small", "Cold cache: load 10,000 small", Load, SMALL),
-    under(NoHugePages, "4k-load", "No huge pages: load GPT-2", Load, Gpt2),
-    under(NoHugePages, "4k-load-bf16", "No huge pages: load GPT-2, cast to bf16", CastBf16, Gpt2),
-    under(NoHugePages, "4k-move", "No huge pages: move GPT-2", Move, Gpt2),
-    under(NoHugePages, "4k-load-small", "No huge pages: load 10,000 small", Load, SMALL),
-    under(NoHugePages, "4k-move-small", "No huge pages: move 10,000 small", Move, SMALL),
-    row("10x-load", "Load 10 GPT-2s", Load, Gpt2Tenfold, &[NOT_BEHIND, Proportional("load")]),
-    row("10x-move", "Move 10 GPT-2s", Move, Gpt2Tenfold, &[NOT_BEHIND, Proportional("move")]),
-    row("10x-save", "Save 10 GPT-2s", Save, Gpt2Tenfold, &[NOT_BEHIND, Proportional("save")]),
-    row("10x-load-small", "Load 100,000 small", Load, SMALL_TENFOLD, &[NOT_BEHIND, Proportional("load-small")]),
-    row("10x-fill-small", "Load 100,000 small into a model", Fill, SMALL_TENFOLD, &[NOT_BEHIND, Proportional("fill-small")]),
-    row("10x-move-small", "Move 100,000 small", Move, SMALL_TENFOLD, &[NOT_BEHIND, Proportional("move-small")]),
-    row("10x-save-small", "Save 100,000 small", Save, SMALL_TENFOLD, &[NOT_BEHIND, Proportional("save-small")]),
-    row("10x-walk", "Walk 100,000 leaves", Walk, SMALL_TENFOLD, &[NOT_BEHIND, Proportional("walk")]),
-    row("tiny-load", "Load 10 small", Load, TINY, &[NoHugePage]),
-    row("tiny-move", "Move 10 small", Move, TINY, &[NoHugePage]),
-    row("tiny-save", "Save 10 small", Save, TINY, &[NoHugePage]),
+const MAIN: &[Row] = &[
+    row("load", "Load GPT-2, safetensors", Load, Gpt2),
+    row("load-pt", "Load GPT-2, .pt with checksums", LoadTorch, Gpt2),
+    row("load-npz", "Load GPT-2, .npz with checksums", LoadNumpy, Gpt2),
+    row("load-gguf", "Load GPT-2, GGUF q4_k to f32", LoadGguf, Gpt2),
+    row("load-bf16", "Load GPT-2, cast to bf16", CastBf16, Gpt2),
+    row("transposed", "Load GPT-2, transposed", Transposed, Gpt2),
+    row("in-place", "Load GPT-2 in place", InPlace, Gpt2),
+    row("sharded", "Load one rank's half of GPT-2", Sharded, Gpt2),
+    row("s3", "Load GPT-2 from S3", LoadS3, Gpt2),
+    row("mapped", "Map SmolLM2", Map, SmolLm2),
+    row("move", "Move GPT-2 between host devices", Move, Gpt2),
+    row("save", "Save GPT-2", Save, Gpt2),
+    row("load-small", "Load 10,000 small", Load, SMALL),
+    row("fill-small", "Load 10,000 small into a model", Fill, SMALL),
+    row("move-small", "Move 10,000 small", Move, SMALL),
+    row("save-small", "Save 10,000 small", Save, SMALL),
 ];
 
-const fn row(
-    name: &'static str,
-    title: &'static str,
-    work: Work,
-    input: Input,
-    targets: &'static [Target],
-) -> Row {
-    Row { name, title, work, input, condition: Warm, targets }
+#[rustfmt::skip]
+const FURTHER: &[Row] = &[
+    row("load-f16", "Load GPT-2, cast to f16", CastF16, Gpt2),
+    row("save-synced", "Save GPT-2, synced", SaveSynced, Gpt2),
+    row("walk", "Walk 10,000 leaves", Walk, SMALL),
+    row("stay", "Move 10,000 to where they are", Stay, SMALL),
+    row("tiny-load", "Load 10 small", Load, TINY),
+    row("tiny-move", "Move 10 small", Move, TINY),
+    row("tiny-save", "Save 10 small", Save, TINY),
+    under(ColdCache, row("cold", "Cold cache: load GPT-2", Load, Gpt2)),
+    under(ColdCache, row("cold-small", "Cold cache: load 10,000 small", Load, SMALL)),
+    under(NoHugePages, row("4k-load", "No huge pages: load GPT-2", Load, Gpt2)),
+    under(NoHugePages, row("4k-move", "No huge pages: move GPT-2", Move, Gpt2)),
+    under(NoHugePages, row("4k-load-small", "No huge pages: load 10,000 small", Load, SMALL)),
+];
+
+#[rustfmt::skip]
+const TENFOLD: &[Row] = &[
+    row("10x-load", "Load 10 GPT-2s", Load, Gpt2Tenfold),
+    row("10x-move", "Move 10 GPT-2s", Move, Gpt2Tenfold),
+    row("10x-save", "Save 10 GPT-2s", Save, Gpt2Tenfold),
+    row("10x-load-small", "Load 100,000 small", Load, SMALL_TENFOLD),
+    row("10x-fill-small", "Load 100,000 small into a model", Fill, SMALL_TENFOLD),
+    row("10x-move-small", "Move 100,000 small", Move, SMALL_TENFOLD),
+    row("10x-save-small", "Save 100,000 small", Save, SMALL_TENFOLD),
+];
+
+const fn row(name: &'static str, title: &'static str, work: Work, input: Input) -> Row {
+    Row { name, title, work, input, condition: Warm }
 }
 
-const fn under(
-    condition: Condition,
-    name: &'static str,
-    title: &'static str,
-    work: Work,
-    input: Input,
-) -> Row {
-    Row { name, title, work, input, condition, targets: &[NOT_BEHIND] }
+const fn under(condition: Condition, row: Row) -> Row {
+    Row { condition, ..row }
 }
 
-impl Row {
-    pub fn group(&self) -> &'static str {
-        if self.condition == Warm && matches!(self.input, Gpt2 | SMALL) {
-            "main"
-        } else {
-            "further"
-        }
-    }
+/// Every row with its group, in the table's order.
+pub fn all() -> impl Iterator<Item = (&'static str, &'static Row)> {
+    let groups = [("main", MAIN), ("further", FURTHER), ("tenfold", TENFOLD)];
+    groups.into_iter().flat_map(|(group, rows)| rows.iter().map(move |row| (group, row)))
 }
 
-/// The rows that `names` ask for, in the table's order.
+/// The rows that `names` ask for.
 pub fn select(names: &[String]) -> Result<Vec<&'static Row>> {
-    let asks_for = |name: &str, row: &Row| [row.name, row.group(), "all"].contains(&name);
+    let asks_for =
+        |name: &str, (group, row): (&str, &Row)| [row.name, group, "all"].contains(&name);
     for name in names {
-        ensure!(ALL.iter().any(|row| asks_for(name, row)), "no row is named {name:?}: see --list");
+        ensure!(all().any(|row| asks_for(name, row)), "no row is named {name:?}: see --list");
     }
-    Ok(ALL.iter().filter(|row| names.iter().any(|name| asks_for(name, row))).collect())
+    let asked = all().filter(|&row| names.iter().any(|name| asks_for(name, row)));
+    Ok(asked.map(|(_, row)| row).collect())
 }

@@ -8,7 +8,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 
-use crate::contenders::{Contender, pytorch};
+use crate::bucket::Object;
+use crate::contenders::{Contender, candle, python};
 use crate::fingerprint::Fingerprint;
 use crate::inputs::{self, Inputs};
 use crate::job::{Job, Sample, Work};
@@ -21,6 +22,8 @@ pub struct Runner {
     /// A folder that exists only while a save is sampled.
     pub output: PathBuf,
     pub python: PathBuf,
+    /// A folder in a bucket.
+    pub s3: String,
     pub contenders: Vec<Contender>,
     pub rounds: u32,
     pub timeout: u32,
@@ -30,15 +33,22 @@ impl Runner {
     pub fn run(&self, row: &Row) -> Result<RowResults> {
         eprintln!("{}", row.title);
         let source = self.inputs.source(row.input, row.work)?;
-        let expected = Fingerprint::of_file(&self.inputs.safetensors(row.input)?, row.work)?;
+        let expected = match row.work {
+            Work::LoadGguf => candle::fingerprint(&candle::load_gguf(&source)?),
+            work => Fingerprint::of_file(&self.inputs.safetensors(row.input)?, work)?,
+        };
+        let url = format!("{}/model.safetensors", self.s3.trim_end_matches('/'));
+        if row.work == Work::LoadS3 {
+            Object::new(&url)?.upload(&source)?;
+        }
         let shapes = inputs::shapes(&self.inputs.safetensors(row.input)?)?;
         let elements = shapes.iter().map(|(_, shape)| shape.iter().product::<usize>()).sum();
         // A file just written is cached in other sizes of page than one read from the disk.
         os::evict(&source)?;
 
-        let file_bytes = source.metadata()?.len();
+        let file_bytes = self.inputs.safetensors(row.input)?.metadata()?.len();
         let reclaim = match row.work {
-            Work::Walk | Work::Stay => 0,
+            Work::Walk | Work::Stay | Work::Map | Work::InPlace => 0,
             // The page cache does not get the very pages that were freed last, so it needs more.
             work if work.saves() => file_bytes as usize + (file_bytes as usize * 3).min(2 << 30),
             // A quarter more than the result, and twice that where the page cache fills too.
@@ -47,7 +57,7 @@ impl Runner {
         };
 
         let mut order = self.contenders.clone();
-        order.retain(|contender| contender.does(row.work));
+        order.retain(|contender| contender.does(row));
         let mut outcomes = BTreeMap::new();
         for _ in 0..self.rounds {
             fastrand::shuffle(&mut order);
@@ -59,6 +69,7 @@ impl Runner {
                     work: row.work,
                     input: row.input,
                     source: source.clone(),
+                    url: url.clone(),
                     output: self.output.join("model.safetensors"),
                     cold: row.condition == Condition::ColdCache,
                     reclaim,
@@ -76,7 +87,7 @@ impl Runner {
                 }
             }
         }
-        Ok(RowResults { file_bytes, outcomes })
+        Ok(RowResults { outcomes })
     }
 
     /// `None` if the sample timed out.
@@ -101,7 +112,7 @@ impl Runner {
 
     fn spawn(&self, job: &Job, condition: Condition) -> Result<Option<Sample>> {
         let mut command = match job.contender {
-            Contender::Pytorch => pytorch::command(&self.python),
+            peer if peer.is_python() => python::command(&self.python),
             _ => Command::new(std::env::current_exe()?),
         };
         command.arg("--job").arg(serde_json::to_string(job)?).stderr(Stdio::inherit());

@@ -6,9 +6,11 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use mpi::collective::SystemOperation;
+use mpi::request::{self, StaticScope};
 use mpi::traits::{Communicator, CommunicatorCollectives, Root};
 
 use super::Group;
+use super::runtime::finish_later;
 use crate::error::{CheckpointLeft, Error, ErrorKind, Result, bail, err, escaped};
 
 /// The kinds of error, by the numbers under which they are sent.
@@ -32,6 +34,9 @@ const KINDS: [ErrorKind; 14] = {
     ]
 };
 
+/// What one rank says. A vote takes the highest of each number.
+pub(super) type Ballot = [i64; 4];
+
 /// What the ranks have said. Each rank is the lowest that said so.
 struct Tally {
     departed: Option<usize>,
@@ -46,11 +51,19 @@ pub(super) fn hash_of(value: impl Hash) -> u64 {
 }
 
 impl Group {
-    fn vote(&self, departs: bool, fails: bool, hash: u64) -> Tally {
+    fn ballot(&self, departs: bool, fails: bool, hash: u64) -> Ballot {
         let mark = |is_so: bool| if is_so { (self.size() - self.rank()) as i64 } else { 0 };
-        let mut highest = [0; 4];
-        let ballot = [mark(departs), mark(fails), hash as i64, !hash as i64];
-        self.comm.all_reduce_into(&ballot[..], &mut highest[..], SystemOperation::max());
+        [mark(departs), mark(fails), hash as i64, !hash as i64]
+    }
+
+    fn vote(&self, fails: bool, hash: u64) -> Tally {
+        let (ballot, mut highest) = (self.ballot(false, fails, hash), Ballot::default());
+        // A blocking call would not match that of a rank that leaves.
+        request::scope(|scope| {
+            self.comm
+                .immediate_all_reduce_into(scope, &ballot, &mut highest, SystemOperation::max())
+                .wait();
+        });
         let rank = |mark: i64| (mark > 0).then(|| self.size() - mark as usize);
         Tally {
             departed: rank(highest[0]),
@@ -59,9 +72,12 @@ impl Group {
         }
     }
 
+    /// Votes, and does not wait: the others may be in a call of another group, or of the user's.
     pub(super) fn leave(&self) {
         if self.departed.get().is_none() {
-            self.vote(true, false, 0);
+            let [ballot, highest] = Box::leak(Box::new([self.ballot(true, false, 0); 2]));
+            let max = SystemOperation::max();
+            finish_later(self.comm.immediate_all_reduce_into(StaticScope, ballot, highest, max));
         }
     }
 
@@ -72,7 +88,7 @@ impl Group {
 
     /// Also tells whether all have the same `hash`.
     fn agree_on<T>(&self, outcome: Result<T>, hash: u64) -> Result<(T, bool)> {
-        let tally = self.departed.get().is_none().then(|| self.vote(false, outcome.is_err(), hash));
+        let tally = self.departed.get().is_none().then(|| self.vote(outcome.is_err(), hash));
         self.departed.update(|known| known.or(tally.as_ref().and_then(|it| it.departed)));
         let (None, Some(Tally { failed, is_unanimous, .. })) = (self.departed.get(), tally) else {
             bail!(Cancelled, "rank {} has left the group", self.departed.get().unwrap_or(0));

@@ -101,7 +101,8 @@ impl Averager {
 }
 
 fn front(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
-    buffer.resize(len.max(buffer.len()), 0);
+    // Open MPI takes the address of a vector with no memory for `MPI_IN_PLACE`.
+    buffer.resize(len.max(buffer.len()).max(1), 0);
     &mut buffer[..len]
 }
 

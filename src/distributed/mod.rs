@@ -102,6 +102,11 @@ impl Group {
         load::load(self, tree, &from.into())
     }
 
+    /// Whether a group has [saved](Self::save) to this folder or URL. All ranks get one answer.
+    pub fn is_saved(&self, folder: impl AsRef<std::path::Path>) -> Result<bool> {
+        save::is_saved(self, folder.as_ref())
+    }
+
     /// Saves to a folder that all ranks see, or to a bucket. Each writes its own parts of what
     /// `sharding` splits, which are joined in the order of the ranks, and a share of the rest.
     ///

@@ -1,13 +1,18 @@
 //! Starting MPI, and ending it.
 
+use std::cell::RefCell;
 use std::marker::PhantomData;
+use std::rc::Rc;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use mpi::Threading;
+use mpi::attribute::CommAttribute;
 use mpi::environment::{self, Universe};
-use mpi::topology::SimpleCommunicator;
+use mpi::request::Request;
+use mpi::topology::{AnyCommunicator, SimpleCommunicator};
 
+use super::agree::Ballot;
 use crate::error::{Result, bail};
 use crate::memory::lock;
 use crate::sys;
@@ -28,7 +33,7 @@ pub(super) fn join(
     }
     if let Some((started, _)) = mpi::initialize_with_threading(Threading::Multiple) {
         *universe = Some(started);
-        sys::at_exit(finalize);
+        sys::at_successful_exit(finalize);
     }
     GROUPS.fetch_add(1, SeqCst);
     Ok((duplicate(), Membership(PhantomData)))
@@ -40,7 +45,30 @@ impl Drop for Membership {
     }
 }
 
-/// A rank that exits with a group left would wait here for ranks that wait for it. If it simply
+/// The last votes of dropped groups. MPI drops this as it begins to end, whoever started it.
+#[derive(Clone, Default)]
+struct Unfinished(Rc<RefCell<Vec<Request<'static, Ballot>>>>);
+
+impl CommAttribute for Unfinished {}
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Request::wait_without_status);
+    }
+}
+
+pub(super) fn finish_later(vote: Request<'static, Ballot>) {
+    let (_one_thread, mut own) = (lock(&UNIVERSE), SimpleCommunicator::self_comm());
+    if own.get_attr::<Unfinished>().is_none() {
+        own.set_attr(Unfinished::default());
+    }
+    if let Some(Unfinished(votes)) = own.get_attr() {
+        let all = votes.take().into_iter().chain([vote]);
+        votes.replace(all.filter_map(|vote| vote.test().err()).collect());
+    }
+}
+
+/// A rank that fails, or exits with a group left, would wait here for ranks that wait for it. If it simply
 /// ends, the launcher stops them.
 extern "C" fn finalize() {
     if GROUPS.load(SeqCst) == 0 && !environment::is_finalized() {

@@ -4,13 +4,14 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::Path;
 
 use super::Group;
 use super::agree::hash_of;
 use crate::catalog::{Contents, Stored, TensorBytes};
 use crate::dtype::Shape;
 use crate::engine::Piece;
-use crate::error::{CheckpointLeft, Error, Quoted, Result, bail, err};
+use crate::error::{CheckpointLeft, Error, ErrorKind, Quoted, Result, bail};
 use crate::format::distributed::ranks::{
     DCP_VERSION, MANIFEST, Manifest, PLACES, Place, RANK, rank_of,
 };
@@ -18,7 +19,7 @@ use crate::format::{Companions, weights};
 use crate::load::Sharding;
 use crate::save::Save;
 use crate::save::snapshot::Snapshot;
-use crate::store::{StorePath, Target, random};
+use crate::store::{GivenPath, StorePath, Target, random};
 use crate::tree::{DeviceResident, Lifetime};
 
 /// Bytes of each tensor that are compared between ranks.
@@ -40,7 +41,11 @@ pub(super) fn save(
     let (snapshot, (folder, like)) = group
         .agree(Snapshot::take(tree, Lifetime::Borrow).and_then(|it| Ok((it, to.folder()?))))?;
     snapshot.write(|mut contents, source| {
-        let spreads = group.agree_to("save", describe(&contents, source, sharding))?;
+        let described = describe(&contents, source, sharding);
+        let spreads = group.agree_to("save", described).map_err(|error| match error.kind() {
+            ErrorKind::Mismatch => error.advising("only what is split may differ between ranks"),
+            _ => error,
+        })?;
         let (shapes, places) = place(group, &contents.tensors, &spreads, sharding)?;
         let is_first = group.rank() == 0;
         let prepare = || {
@@ -88,6 +93,21 @@ pub(super) fn save(
         };
         group.agree(companions.map_or(Ok(()), commit))
     })
+}
+
+pub(super) fn is_saved(group: &Group, folder: &Path) -> Result<bool> {
+    let look = || {
+        let folder = GivenPath::new(folder).connect()?;
+        let is_saved = match folder.join(MANIFEST).kind() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            found => found.map(|_| true).map_err(|error| Error::from(error).context(&folder)),
+        };
+        folder.confirm(is_saved)
+    };
+    let found = (group.rank() == 0).then(look).transpose();
+    let is_saved =
+        group.agree_to("is_saved", found.map(|found| (found == Some(true), Vec::new())))?;
+    Ok(group.any([is_saved].into_iter())[0])
 }
 
 /// How each tensor is spread, and all that has to be the same on every rank.
@@ -160,37 +180,37 @@ fn place(
     sharding: &Sharding,
 ) -> Result<(Vec<Shape>, BTreeMap<usize, Place>)> {
     let split: Vec<_> = (0..tensors.len()).filter_map(|n| Some((n, spreads[n].axis?))).collect();
-    let own_lens = split.iter().map(|&(n, axis)| tensors[n].shape[axis] as u64);
-    let samples: Vec<_> = split.iter().filter_map(|&(n, _)| spreads[n].sample).collect();
-    let own_bytes = split.iter().map(|&(n, _)| tensors[n].byte_len() as u64).sum();
-    let own: Vec<_> = [if samples.is_empty() { 0 } else { hash_of(samples) }, own_bytes]
-        .into_iter()
-        .chain(own_lens)
-        .collect();
-    let all = group.gather(&own);
-    let ranks: Vec<_> = all.chunks(own.len()).collect();
-    let are_equal = ranks.len() > 1 && own[0] != 0 && ranks.iter().all(|rank| *rank == own);
-    group.agree(match split.first().filter(|_| are_equal && !sharding.allows_equal_parts) {
-        Some(&(n, _)) => Err(err!(
+    let of_all = |own: &dyn Fn(usize, usize) -> u64| {
+        let all = group.gather(&Vec::from_iter(split.iter().map(|&(n, axis)| own(n, axis))));
+        // For each split tensor, what each rank has.
+        Vec::from_iter(
+            (0..split.len()).map(|n| Vec::from_iter(all[n..].iter().copied().step_by(split.len()))),
+        )
+    };
+    let lens = of_all(&|n, axis| tensors[n].shape[axis] as u64);
+    let samples = of_all(&|n, _| spreads[n].sample.unwrap_or(0));
+    let is_whole = |all: &[u64]| all.len() > 1 && all.iter().all(|&it| it != 0 && it == all[0]);
+    let whole = split.iter().zip(&samples).find(|(_, all)| is_whole(all));
+    group.agree(whole.filter(|_| !sharding.allows_equal_parts).map_or(Ok(()), |(&(n, _), _)| {
+        bail!(
             Mismatch,
-            "{} and all else that is split is the same on every rank, so each seems to hold the whole; \
-             do not split it, or call `Sharding::allow_equal_parts`",
+            "{} is the same on every rank, so each seems to hold the whole; do not split it, or call \
+             `Sharding::allow_equal_parts`",
             Quoted(tensors[n].key)
-        )),
-        None => Ok(()),
-    })?;
+        )
+    }))?;
 
     let mut shapes: Vec<_> = tensors.iter().map(|tensor| Shape::from_slice(tensor.shape)).collect();
     let origin = |n: usize| Shape::from_elem(0, tensors[n].shape.len());
     let mut places = BTreeMap::new();
-    for (column, &(n, axis)) in split.iter().enumerate() {
-        let len_of = |ranks: &[&[u64]]| ranks.iter().map(|rank| rank[2 + column] as usize).sum();
+    for (&(n, axis), lens) in split.iter().zip(&lens) {
+        let sum = |lens: &[u64]| lens.iter().sum::<u64>() as usize;
         let mut saved_offsets = origin(n);
-        (shapes[n][axis], saved_offsets[axis]) = (len_of(&ranks), len_of(&ranks[..group.rank()]));
+        (shapes[n][axis], saved_offsets[axis]) = (sum(lens), sum(&lens[..group.rank()]));
         places.insert(n, Place { saved_offsets });
     }
     // The largest first, each to the rank that has the least to write so far.
-    let mut bytes: Vec<_> = ranks.iter().map(|rank| rank[1]).collect();
+    let mut bytes = group.gather(&[split.iter().map(|&(n, _)| tensors[n].byte_len() as u64).sum()]);
     let mut replicated: Vec<_> =
         (0..tensors.len()).filter(|&n| spreads[n].axis.is_none()).collect();
     replicated.sort_by_key(|&n| std::cmp::Reverse(tensors[n].byte_len()));

@@ -32,6 +32,7 @@ pub(crate) use self::feed::Feed;
 pub(crate) use self::folder::weights;
 pub(crate) use self::folder::{Companions, DeclaredTies, index_of_shard, shadowing};
 pub(crate) use self::layout::Layout;
+pub(crate) use self::records::TooNew;
 use self::sniff::Content;
 use crate::catalog::{Catalog, Contents, Stored};
 use crate::dtype::DType;
@@ -113,7 +114,22 @@ pub(crate) fn open(
 ) -> Result<(Format, Catalog)> {
     let path =
         given.connect().map_err(|error| error.context(format_args!("cannot open {given}")))?;
-    path.confirm(open_settled(&path, variant, limit))
+    path.confirm(open_settled(&path, variant, limit)).map_err(|error| {
+        match is_like_a_hub_name(&path) {
+            true => error.advising(format_args!("for a model on the Hub, write hf://{given}")),
+            false => error,
+        }
+    })
+}
+
+/// `org/name`, where no folder is called `org`.
+fn is_like_a_hub_name(path: &StorePath) -> bool {
+    let has_extension = path
+        .as_path()
+        .extension()
+        .is_some_and(|it| it.as_encoded_bytes().iter().all(u8::is_ascii_lowercase));
+    let has_two_parts = path.as_path().is_relative() && path.as_path().iter().count() == 2;
+    path.is_local() && has_two_parts && !has_extension && !path.parent().is_present()
 }
 
 fn open_settled(

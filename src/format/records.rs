@@ -5,7 +5,7 @@ use std::mem;
 
 use super::Budget;
 use crate::catalog::Catalog;
-use crate::error::{Quoted, Result, bail};
+use crate::error::{Error, ErrorKind, Quoted, Result};
 use crate::path::parent_and_name;
 use crate::value::Plain;
 
@@ -80,17 +80,28 @@ pub(super) fn push_value(catalog: &mut Catalog, key: String, value: Plain) {
     }
 }
 
+/// The cause of the error for a file that is whole, and has records of this version.
+#[derive(Debug)]
+pub(crate) struct TooNew(String);
+
+impl std::error::Error for TooNew {}
+
+impl std::fmt::Display for TooNew {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let version = Quoted(&self.0);
+        write!(
+            f,
+            "its records have version {version}, and this release reads up to {VERSION}; use a newer paramtree"
+        )
+    }
+}
+
 /// Replaces our records in the metadata with what they stand for.
 pub(super) fn unpack(catalog: &mut Catalog, budget: &Budget) -> Result<()> {
     if let Some(version) = catalog.metadata.remove(VERSION_NAME)
         && !version.parse().is_ok_and(|version| (1..=VERSION).contains(&version))
     {
-        bail!(
-            Format,
-            "its records have version {}, and this release reads up to {VERSION}; \
-             use a newer paramtree",
-            Quoted(&version)
-        );
+        return Err(Error::caused(ErrorKind::Format, Box::new(TooNew(version))));
     }
     for (name, text) in mem::take(&mut catalog.metadata) {
         if let Some(key) = name.strip_prefix(VALUE_PREFIX) {

@@ -13,6 +13,7 @@ use crate::tree::{DeviceResident, Inventory};
 use crate::value::{self, Container, Plain};
 
 const GROUPS: &str = "param_groups";
+const NAMES: &str = "param_names";
 const STEP: &str = "step";
 
 /// Which parameters a PyTorch optimizer was given, group by group and in its order. It turns that
@@ -52,7 +53,8 @@ pub struct ParamGroups(Vec<Vec<String>>);
 
 impl ParamGroups {
     /// No groups yet. [`from_torch`](Self::from_torch) then needs the file to have `param_names`, as
-    /// it does if the optimizer was given `named_parameters()`.
+    /// it does if the optimizer was given `named_parameters()`. They stay in each of the `param_groups`,
+    /// where [`to_torch`](Self::to_torch) finds them.
     pub fn new() -> Self {
         Self::default()
     }
@@ -121,7 +123,7 @@ impl ParamGroups {
         Ok(ours)
     }
 
-    /// The path of each number. It takes the numbers and the names out of `groups`.
+    /// The path of each number. It takes the numbers out of `groups`, and the names if it has its own.
     fn pair(&self, groups: &mut [Vec<(Plain, Plain)>]) -> Result<HashMap<u64, String>> {
         if !self.0.is_empty() && self.0.len() != groups.len() {
             bail!(
@@ -137,8 +139,10 @@ impl ParamGroups {
                 |name| group.extract_if(.., |(key, _)| *key == text(name)).next().map(|it| it.1);
             let numbers: Vec<u64> = value::read(&take("params").unwrap_or(Plain::Null))
                 .map_err(|it| it.at("params"))?;
-            let stored: Option<Vec<String>> =
-                take("param_names").map(|it| value::read(&it)).transpose()?;
+            let stored: Option<Vec<String>> = take(NAMES).map(|it| value::read(&it)).transpose()?;
+            if let Some(stored) = stored.as_ref().filter(|_| self.0.is_empty()) {
+                group.push((text(NAMES), Plain::from_serialize(stored)?));
+            }
             let Some(names) = self.0.get(n).or(stored.as_ref()) else {
                 bail!(
                     InvalidInput,
@@ -176,8 +180,15 @@ impl ParamGroups {
     /// `optimizer` has our keys. Each of its `param_groups` needs all that PyTorch's has no default
     /// for: `lr`, `betas`, `eps` and `weight_decay` for Adam.
     pub fn to_torch(&self, optimizer: &impl DeviceResident) -> Result<StateDict> {
-        check_distinct(self.0.iter().flatten())?;
         let ours = optimizer.state_dict()?;
+        let names_in = |group: &Vec<(Plain, Plain)>| {
+            value::read(&group.iter().find(|(key, _)| *key == text(NAMES))?.1).ok()
+        };
+        let named = Self(groups_in(&ours)?.iter().map_while(names_in).collect());
+        if self.0.is_empty() && !named.0.is_empty() {
+            return named.to_torch(optimizer);
+        }
+        check_distinct(self.0.iter().flatten())?;
         let numbers: HashMap<&str, i128> =
             self.0.iter().flatten().map(|path| &**path).zip(0..).collect();
         let locate = |key: &'_ str| {
@@ -203,10 +214,10 @@ impl ParamGroups {
             theirs.extend(
                 step.into_iter().chain(state).map(|(name, it)| (format!("{path}.{name}"), it)),
             );
-            theirs
-                .nesting
-                .names
-                .insert(path.clone(), (Plain::Int(number), number.to_string().len()));
+        }
+        for number in numbers.values() {
+            let (path, name) = (format!("state.{number}"), Plain::Int(*number));
+            theirs.nesting.names.insert(path.clone(), (name, number.to_string().len()));
             theirs.nesting.containers.insert(path, Container::Dict);
         }
         for (key, value) in ours.plain_values().filter(|(key, _)| ![STEP, GROUPS].contains(key)) {
@@ -228,15 +239,12 @@ impl ParamGroups {
             );
         }
         let groups = groups.into_iter().zip(&self.0).map(|(mut group, paths)| {
-            group.retain(|(key, _)| *key != text("params") && *key != text("param_names"));
+            group.retain(|(key, _)| *key != text("params") && *key != text(NAMES));
             group.push((
                 text("params"),
                 Plain::Seq(paths.iter().map(|it| Plain::Int(numbers[&**it])).collect()),
             ));
-            group.push((
-                text("param_names"),
-                Plain::Seq(paths.iter().map(|path| text(path)).collect()),
-            ));
+            group.push((text(NAMES), Plain::Seq(paths.iter().map(|path| text(path)).collect())));
             Plain::Map(group)
         });
         theirs.insert_value(GROUPS, Plain::Seq(groups.collect()))?;

@@ -92,7 +92,9 @@ impl Load {
                 let observer =
                     &download(&catalog, jobs.iter().chain(others), (&self.observer, report.bytes))?;
                 ties::compare(&catalog, &must_agree)?;
-                report.unmapped.extend((0..jobs.len()).take_while(|_| self.mapped.is_some()));
+                if self.mapped.is_some() {
+                    report.unmapped = (0..jobs.len()).collect();
+                }
                 match self.mapped.filter(|_| !writes_packed) {
                     _ if self.in_place => in_place::read(tree, &catalog, (&jobs, &ids), observer)?,
                     Some(promise) => {

@@ -10,6 +10,7 @@ use std::{fmt, io};
 
 use super::{Save, SaveHandle};
 use crate::error::{Error, ErrorKind, Result, bail};
+use crate::format::TooNew;
 use crate::load::{Checkpoint, Load, Resize};
 use crate::memory::lock;
 use crate::path::index;
@@ -205,6 +206,7 @@ impl Run {
             let known = lock(&self.known).get(&step).copied();
             match known.map_or_else(|| metric_of(&self.path(step)), |metric| Ok(Some(metric))) {
                 Ok(metric) => found.whole.extend(metric.map(|metric| (step, metric))),
+                Err(error) if error.downcast_ref::<TooNew>().is_some() => return Err(error),
                 Err(error) if error.kind() == ErrorKind::Format || is_absent(&error) => {
                     _ = found.damaged.insert(step, error)
                 }

@@ -148,7 +148,9 @@ fn declared_ties(
     }
     let original = contents.original.as_ref().map(|original| &original.folder);
     let mut folders = [model_folder, original, Some(&to.folder)].into_iter().flatten();
-    folders.try_fold(DeclaredTies::All, |least, folder| Ok(least.min(DeclaredTies::of(folder)?)))
+    folders.try_fold(DeclaredTies::All, |least, folder| {
+        Ok(least.min(folder.confirm(DeclaredTies::of(folder))?))
+    })
 }
 
 /// Fails if a load of the folder would take other weights than those that are about to be saved.

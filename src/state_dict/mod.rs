@@ -222,6 +222,7 @@ impl StateDict {
 
     /// The paths at which a PyTorch file has a dict or a list of its own, each with which of the two.
     /// A save to `.pt` nests them again.
+    #[doc(hidden)]
     pub fn containers(&self) -> impl Iterator<Item = (&str, &'static str)> {
         let keys = self.keys().flat_map(prefixes).filter(|path| !path.is_empty());
         let holders: BTreeSet<_> = keys.filter(|path| !self.contains_key(path)).collect();

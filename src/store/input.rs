@@ -37,8 +37,8 @@ enum Data {
 pub(super) trait Download: Send + Sync {
     fn ranges(&self) -> &dyn ReadAt;
 
-    /// Brings it there, and tells `report` how many of its bytes have come.
-    fn download(&self, report: &dyn Fn(u64) -> Result<()>) -> Result<LocalFile>;
+    /// Brings it there, and tells `report` how many of its bytes have come. `None` if it has to stay remote.
+    fn download(&self, report: &dyn Fn(u64) -> Result<()>) -> Result<Option<LocalFile>>;
 }
 
 struct InMemory<B>(B);
@@ -132,8 +132,9 @@ impl Input {
             && cached.get().is_none()
         {
             let failed = |error: Error| error.context(format_args!("cannot download {self}"));
-            let file = remote.download(report).map_err(failed)?;
-            cached.get_or_init(|| file);
+            if let Some(file) = remote.download(report).map_err(failed)? {
+                cached.get_or_init(|| file);
+            }
         }
         Ok(())
     }

@@ -58,14 +58,21 @@ pub(crate) fn is_scheme(text: &str) -> bool {
 
 impl fmt::Display for GivenPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some((scheme, rest)) = self.as_url() else { return self.0.display().fmt(f) };
-        let rest = rest.split('?').next().unwrap_or_default();
-        // A password may hold a slash. In a name on the Hub, `@` comes before the revision.
-        let host = rest.split('/').next().unwrap_or_default();
+        // A slash may have been lost.
+        let mistyped =
+            || self.0.to_str()?.split_once(":/").filter(|(scheme, _)| SCHEMES.contains(scheme));
+        let Some((scheme, rest)) = self.as_url().or_else(mistyped) else {
+            return self.0.display().fmt(f);
+        };
+        let slashes = if self.as_url().is_some() { "//" } else { "/" };
+        // A password may hold a slash or a `?`. In a name on the Hub, `@` comes before the revision.
+        let host = rest.split(['/', '?']).next().unwrap_or_default();
         let has_port = host.rsplit(':').next().is_some_and(|port| port.parse::<u16>().is_ok());
-        let has_login = host.contains('@') || (host.contains(':') && !has_port);
-        let after_login = rest.rsplit_once('@').filter(|_| has_login && scheme != "hf");
-        write!(f, "{scheme}://{}", after_login.map_or(rest, |(_, after)| after))
+        let has_login = (host.contains('@') && scheme != "hf") || (host.contains(':') && !has_port);
+        let before_query = rest.split('?').next().unwrap_or_default();
+        let login = before_query.rfind('@').or_else(|| rest.find('@')).filter(|_| has_login);
+        let shown = rest[login.map_or(0, |at| at + 1)..].split('?').next().unwrap_or_default();
+        write!(f, "{scheme}:{slashes}{shown}")
     }
 }
 
@@ -185,7 +192,9 @@ impl StorePath {
             index: &|_| Ok(String::new()),
             wait_for_turn: &|| Ok(()),
         };
-        let (folder, name) = (self.parent().path, self.name().into());
+        let whole =
+            if self.is_local() { &self.with(std::path::absolute(&self.path)?) } else { self };
+        let (folder, name) = (whole.parent().path, self.name().into());
         self.store().write(&Target { folder, name, index_name: None, ..*like }, files)
     }
 
@@ -231,6 +240,19 @@ fn a_url_prints_without_its_secrets() {
         ("http://host:80/a@b", "http://host:80/a@b"),
         ("hf://gpt2@main/a", "hf://gpt2@main/a"),
         ("runs/what?/a", "runs/what?/a"),
+    ] {
+        assert_eq!(GivenPath::new(given.as_ref()).to_string(), shown);
+    }
+}
+
+#[test]
+fn no_secret_is_shown() {
+    for (given, shown) in [
+        ("https://me:SECRET@host/a.pt?sig=SECRET@SECRET", "https://host/a.pt"),
+        ("https://me:SE?CRET@host/a.pt", "https://host/a.pt"),
+        ("http:/me:SECRET@host/a.pt?sig=SECRET", "http:/host/a.pt"),
+        ("hf://me:SECRET@org/name", "hf://org/name"),
+        ("hf://gpt2@main", "hf://gpt2@main"),
     ] {
         assert_eq!(GivenPath::new(given.as_ref()).to_string(), shown);
     }

@@ -125,35 +125,56 @@ macro_rules! read_only_pointers {
 
 read_only_pointers!(&T, Arc<T>);
 
-macro_rules! sequences {
-    ($([$($generics:tt)*] $sequence:ty $(, $grows:ident)?;)*) => {$(
-        impl<T: DeviceResident, $($generics)*> DeviceResident for $sequence {
+impl<T: DeviceResident> DeviceResident for [T] {
+    fn walk(&self, walker: &mut Walker<'_>) -> Result<()> {
+        self.iter().enumerate().try_for_each(|(n, child)| walker.index(n, child))
+    }
+
+    fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
+        self.iter_mut().enumerate().try_for_each(|(n, child)| walker.index(n, child))
+    }
+}
+
+impl<T: DeviceResident, const N: usize> DeviceResident for [T; N] {
+    fn walk(&self, walker: &mut Walker<'_>) -> Result<()> {
+        self[..].walk(walker)
+    }
+
+    fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
+        self[..].walk_mut(walker)
+    }
+
+    fn blank() -> Option<Self> {
+        (0..N).map(|_| T::blank()).collect::<Option<Vec<_>>>()?.try_into().ok()
+    }
+}
+
+macro_rules! lists {
+    ($([$($generics:tt)*] $list:ty;)*) => {$(
+        impl<T: DeviceResident, $($generics)*> DeviceResident for $list {
             fn walk(&self, walker: &mut Walker<'_>) -> Result<()> {
                 self.iter().enumerate().try_for_each(|(n, child)| walker.index(n, child))
             }
 
             fn walk_mut(&mut self, walker: &mut WalkerMut<'_>) -> Result<()> {
-                $(if let Some(mut $grows) = walker.site::<Self>() {
-                    self.truncate($grows.kept_len(self.len()));
-                    self.extend($grows.new_items::<T>(self.len())?);
-                })?
+                if let Some(mut site) = walker.site::<Self>() {
+                    self.truncate(site.kept_len(self.len()));
+                    self.extend(site.new_items::<T>(self.len())?);
+                }
                 self.iter_mut().enumerate().try_for_each(|(n, child)| walker.index(n, child))
             }
 
-            $(fn blank() -> Option<Self> {
-                let $grows = Self::new();
-                Some($grows)
-            })?
+            fn blank() -> Option<Self> {
+                Some(Self::new())
+            }
         }
     )*};
 }
 
-sequences! {
-    [] [T];
-    [const N: usize] [T; N];
-    [] Vec<T>, grows;
-    [] VecDeque<T>, grows;
-    [A: smallvec::Array<Item = T>] SmallVec<A>, grows;
+lists! {
+    [] Vec<T>;
+    [] VecDeque<T>;
+    [A: smallvec::Array<Item = T>] SmallVec<A>;
 }
 
 macro_rules! maps {

@@ -205,7 +205,10 @@ impl Site<'_> {
     fn make<T: DeviceResident>(&mut self, name: &str) -> Result<T> {
         let Some(mut blank) = T::blank() else {
             let name = std::any::type_name::<T>();
-            bail!(Mismatch, "the checkpoint has more here, and to grow, `{name}` needs `Default`");
+            bail!(
+                Mismatch,
+                "the checkpoint has more here, and to grow, `{name}` needs `Default` and the derive; put a `Box` into a struct that has both"
+            );
         };
         self.device().map_or(Ok(()), |device| blank.to_device(device).map(drop))?;
         self.note_added(name);

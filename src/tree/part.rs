@@ -38,11 +38,6 @@ impl Filter {
         Self { role: Some(|leaf| leaf.is_trainable()), ..Self::all() }
     }
 
-    /// The leaves that are no parameters.
-    pub fn buffers() -> Self {
-        Self { role: Some(|leaf| leaf.role() == Role::Buffer), ..Self::all() }
-    }
-
     /// Keeps only what matches this pattern, or that of another call.
     pub fn matching(mut self, pattern: impl Into<String>) -> Self {
         self.matching.push(Pattern::new(pattern));

@@ -51,9 +51,17 @@ impl Nesting {
     /// What is left of it under new keys.
     pub fn renamed(&self, rename: impl Fn(&str) -> Option<String>) -> Self {
         let mut new = Self::default();
+        // A rename such as `a.*` moves what a container holds, and does not match its own path.
+        let moved = |path: &str| match rename(path) {
+            Some(same) if same == path && !path.is_empty() => {
+                let inner = rename(&format!("{path}.\0"));
+                Some(inner.and_then(|it| Some(it.strip_suffix(".\0")?.into())).unwrap_or(same))
+            }
+            renamed => renamed,
+        };
         // Where two paths become one, the outer container was there first, and the inner has the keys.
         new.containers.extend(
-            self.containers.iter().filter_map(|(path, it)| Some((rename(path)?, it.clone()))),
+            self.containers.iter().filter_map(|(path, it)| Some((moved(path)?, it.clone()))),
         );
         new.names.extend(self.names.iter().filter_map(|(key, it)| {
             let name = key.get(key.len() - it.1..)?;

@@ -34,6 +34,12 @@ metadata: format = pt
 
 #[cfg(unix)]
 #[test]
+fn a_hub_name_without_its_scheme_gets_a_hint() {
+    let error = StateDict::scan("org/model-1.5B").unwrap_err().to_string();
+    assert!(error.ends_with("write hf://org/model-1.5B"), "{error}");
+}
+
+#[test]
 fn only_the_header_is_read() {
     let desk = Desk::new();
     desk.sparse("huge.safetensors", 1 << 40);

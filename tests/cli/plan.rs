@@ -45,6 +45,20 @@ fn a_budget_that_is_short_or_misspelt_says_what_to_do() {
 }
 
 #[test]
+fn both_halves_of_a_model_are_planned_with_the_embedding_that_they_share() {
+    let (desk, weight) = (Desk::new(), paramtree::Tensor::<f32>::zeros(vec![1024]).unwrap());
+    let keys = ["shared.weight", "encoder.fc.weight", "decoder.fc.weight"];
+    desk.save("t5/", &paramtree::StateDict::from_iter(keys.map(|key| (key, weight.clone()))));
+    std::fs::write(desk.path("t5/config.json"), r#"{"model_type": "t5"}"#).unwrap();
+    let (_, map) = desk.json(&["plan", "t5", "--budget", "0=4KiB,cpu=1GB"]);
+    let placement = paramtree::Placement::from_json(&map.to_string()).unwrap();
+    for half in ["encoder", "decoder"] {
+        let alias = format!("{half}.embed_tokens.weight");
+        assert_eq!(placement.locate(&alias), placement.locate("shared.weight"), "{map}");
+    }
+}
+
+#[test]
 fn a_head_that_only_the_config_ties_is_planned_and_derived() {
     let (desk, mut dict) = (Desk::new(), transformer());
     dict.remove("lm_head.weight");

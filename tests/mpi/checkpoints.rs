@@ -117,6 +117,17 @@ fn a_load_that_fails_on_one_rank_changes_no_tree() {
 }
 
 #[test]
+fn a_new_folder_may_be_relative() {
+    on_ranks(&[2], |group, folder| {
+        std::env::set_current_dir(folder)?;
+        assert!(!group.is_saved("new/run")?);
+        group.save(&net(1), "new/run", &Sharding::new())?;
+        assert!(group.is_saved("new/run")?);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_save_that_cannot_be_right_leaves_the_earlier_one() {
     on_ranks(&[3], |group, folder| {
         let (own, all, is_odd) =
@@ -136,6 +147,12 @@ fn a_save_that_cannot_be_right_leaves_the_earlier_one() {
             group.save(&net(2), folder, &rows()),
             ErrorKind::Mismatch,
             &["same on every rank"],
+        );
+        let embeds = [own.embed.clone(), net(2).embed];
+        assert_fails(
+            group.save(&embeds, folder, &Sharding::new().split("*", 0)),
+            ErrorKind::Mismatch,
+            &["`1` is the same on every rank"],
         );
         assert_fails(
             group.save(&own, Save::new(folder).overwrite(false), &rows()),

@@ -152,6 +152,37 @@ fn a_rank_that_leaves_or_panics_hangs_no_other() {
 }
 
 #[test]
+fn a_rank_that_drops_one_group_while_the_others_use_another_hangs_none() {
+    on_ranks(&[2], |_, _| {
+        let (first, second) = (Group::world()?, Group::world()?);
+        if first.rank() == 0 {
+            assert_fails(
+                first.broadcast(&mut net(0), 0),
+                ErrorKind::Cancelled,
+                &["rank 1 has left"],
+            );
+        }
+        drop(second);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_rank_that_fails_ends_a_job_that_waits_in_a_call_of_its_own() {
+    if let Some((group, _)) = as_rank() {
+        if group.rank() == 1 {
+            drop(group);
+            std::process::exit(1);
+        }
+        return paramtree::mpi::traits::CommunicatorCollectives::barrier(
+            &paramtree::mpi::topology::SimpleCommunicator::world(),
+        );
+    }
+    let status = launch(2, "none".as_ref()).output().unwrap().status;
+    assert!(!status.success() && status.code() != Some(124), "{status}");
+}
+
+#[test]
 fn a_communicator_of_the_users_makes_a_group() {
     on_ranks(&[4], |world, _| {
         let half =

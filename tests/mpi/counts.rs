@@ -31,6 +31,7 @@ type Counts = *const c_int;
 counted! {
     MPI_Bcast PMPI_Bcast(a: Out, b: c_int, c: Type, d: c_int, e: MPI_Comm);
     MPI_Allreduce PMPI_Allreduce(a: In, b: Out, c: c_int, d: Type, e: MPI_Op, f: MPI_Comm);
+    MPI_Iallreduce PMPI_Iallreduce(a: In, b: Out, c: c_int, d: Type, e: MPI_Op, f: MPI_Comm, g: *mut ffi::MPI_Request);
     MPI_Allgather PMPI_Allgather(a: In, b: c_int, c: Type, d: Out, e: c_int, f: Type, g: MPI_Comm);
     MPI_Allgatherv PMPI_Allgatherv(a: In, b: c_int, c: Type, d: Out, e: Counts, f: Counts, g: Type, h: MPI_Comm);
     MPI_Alltoallv PMPI_Alltoallv(a: In, b: Counts, c: Counts, d: Type, e: Out, f: Counts, g: Counts, h: Type, i: MPI_Comm);

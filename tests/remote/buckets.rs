@@ -106,6 +106,30 @@ fn of_racing_saves_that_may_not_overwrite_one_succeeds() {
 }
 
 #[test]
+fn racing_saves_of_one_file_and_of_shards_leave_one_of_them() {
+    for (folder, round) in
+        folders("mixed").iter().flat_map(|folder| (0..40).map(move |round| (folder, round)))
+    {
+        let (url, may_replace) = (format!("{folder}/{}.pt", round.min(20)), round >= 20);
+        let ready = std::sync::Barrier::new(2);
+        let save = |seed: u8| {
+            let scheme = if seed == 0 { url[..2].to_uppercase() } else { url[..2].into() };
+            let (dict, save) = (model(seed, 2, 4), Save::new(scheme + &url[2..]));
+            ready.wait();
+            dict.save(save.overwrite(may_replace).max_shard_bytes(4096 << (8 * seed)))
+                .map(|()| dict)
+        };
+        let outcomes = thread::scope(|scope| {
+            [0, 1].map(|n| scope.spawn(move || save(n))).map(|it| it.join().unwrap())
+        });
+        let (saved, found) =
+            (Vec::from_iter(outcomes.iter().flatten()), StateDict::read(&url).unwrap());
+        assert_eq!(saved.len(), 1 + usize::from(may_replace), "{url}");
+        assert!(saved.iter().any(|dict| are_equal(dict, &found)), "{url}");
+    }
+}
+
+#[test]
 fn a_cancelled_or_killed_save_leaves_one_whole_checkpoint() -> Outcome {
     let (dicts, local) = ([0, 1].map(|seed| model(seed, 4, 5000)), tempfile::tempdir()?);
     let sources = ["0.safetensors", "1.safetensors"].map(|name| local.path().join(name));
@@ -167,6 +191,16 @@ fn faults_are_tried_again_and_small_tensors_share_requests() -> Outcome {
         command(&["inspect", &url]).env("AWS_SECRET_ACCESS_KEY", "wrong-secret").output()?;
     let message = String::from_utf8_lossy(&denied.stderr);
     assert!(message.contains("access is denied") && !message.contains("secret"), "{message}");
+
+    let inspect = |name, value| command(&["inspect", &url]).env(name, value).output();
+    assert!(inspect("AWS_ACCESS_KEY_ID", "test-key-id\r")?.status.success());
+    for (name, value) in [("AWS_ENDPOINT", "127.0.0.1:19360"), ("AWS_SESSION_TOKEN", "a\nb")] {
+        let refused = inspect(name, value)?;
+        assert!(
+            refused.status.code() == Some(2)
+                && String::from_utf8_lossy(&refused.stderr).contains(name)
+        );
+    }
     Ok(())
 }
 

@@ -161,6 +161,17 @@ fn several_processes_download_once_and_later_ones_need_no_network() -> Outcome {
 }
 
 #[test]
+fn a_cache_that_cannot_be_written_is_done_without() -> Outcome {
+    let (url, file) = (publish("uncached", &model(0, 2, 1000)), tempfile::NamedTempFile::new()?);
+    let folder = tempfile::tempdir()?;
+    let copy = folder.path().join("copy.safetensors");
+    let mut convert = command(&["convert", &url, copy.to_str().unwrap()]);
+    assert!(convert.env("HF_HUB_CACHE", file.path().join("hub")).output()?.status.success());
+    assert_holds(copy.to_str().unwrap(), &model(0, 2, 1000));
+    Ok(())
+}
+
+#[test]
 fn a_wrong_hash_is_refused_and_a_cancelled_download_goes_on() -> Outcome {
     let dict = model(0, 5, 4000);
     let url = publish("damaged", &dict);

@@ -111,18 +111,25 @@ fn config_in(folder: &Path) -> serde_json::Value {
 fn a_folders_copy_has_its_config_and_tokenizer_and_the_true_dtype() -> Outcome {
     let (from, to, again) = (tempdir()?, tempdir()?, tempdir()?);
     Model::at(1).save(in_files(from.path().join("pytorch_model.bin"), 2))?;
-    let config =
-        r#"{"torch_dtype": "float32", "text_config": {"dtype": "float32"}, "cap": Infinity}"#;
-    for (name, text) in
-        [("config.json", config), ("merges.txt", "a b"), ("trainer_state.json", "{}")]
-    {
+    let config = r#"{"torch_dtype": "float32", "text_config": {"dtype": "float32"}, "cap": Infinity, "label": "NaN"}"#;
+    for (name, text) in [
+        ("config.json", config),
+        ("merges.txt", "a b"),
+        ("service-account.json", "{}"),
+        ("train.py", ""),
+    ] {
         fs::write(from.path().join(name), text)?;
     }
     let halved = Save::new(&to).dtype_for("*", paramtree::DType::BF16);
     paramtree::convert(&from, halved)?;
     assert_eq!(listing(&to), ["config.json", "merges.txt", "model.safetensors"]);
     let text = fs::read_to_string(to.path().join("config.json"))?;
-    assert!(text.matches("\"bfloat16\"").count() == 2 && text.contains(": Infinity"), "{text}");
+    assert!(
+        text.matches("\"bfloat16\"").count() == 2
+            && text.contains(": Infinity")
+            && text.contains("\"NaN\""),
+        "{text}"
+    );
 
     Model::at(2).save(Save::new(&again).files_from(&from))?;
     assert_eq!(fs::read_to_string(again.path().join("config.json"))?, config);

@@ -96,6 +96,15 @@ fn maps_split_dotted_keys_where_their_values_begin() -> Outcome {
 }
 
 #[test]
+fn arrays_are_added_whole() -> Outcome {
+    let stored = vec![[1.0, 2.0].map(|value| Param::from(vector(value))); 2];
+    let mut pairs = stored[..0].to_vec();
+    pairs.load(growing(&stored))?;
+    assert_eq!(pairs, stored);
+    Ok(())
+}
+
+#[test]
 fn what_cannot_grow_says_why() {
     #[derive(DeviceResident)]
     struct NoDefault(Param);

@@ -75,6 +75,19 @@ fn a_failed_save_removes_nothing_and_a_damaged_one_is_passed_over() -> Outcome {
 }
 
 #[test]
+fn a_checkpoint_of_a_later_version_is_not_taken_for_a_damaged_one() -> Outcome {
+    let folder = tempdir()?;
+    let mut saves = CheckpointManager::new(&folder);
+    saves.save(&net(1), 1, None)?;
+    saves.wait()?;
+    let header = br#"{"__metadata__":{"paramtree.version":"2"}}"#;
+    fs::write(saves.path(2), [&(header.len() as u64).to_le_bytes()[..], header].concat())?;
+    assert_fails(saves.resume(&mut net(1)), ErrorKind::Format, "newer paramtree");
+    assert_fails(saves.save(&net(1), 2, None), ErrorKind::Format, "newer paramtree");
+    Ok(())
+}
+
+#[test]
 fn a_run_that_an_earlier_version_saved_is_resumed() -> Outcome {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/fixtures/run");
     if std::env::var_os("PARAMTREE_BLESS").is_some() && !Path::new(folder).exists() {

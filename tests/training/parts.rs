@@ -17,7 +17,7 @@ fn a_filter_chooses_by_role_and_by_any_path_of_a_tie() -> Outcome {
         keys(&model.part(Filter::trainable().except("*.bias"))?),
         ["layers.0.weight", "layers.1.weight"]
     );
-    assert_eq!(keys(&model.part(Filter::buffers())?), ["mean"]);
+
     assert_eq!(keys(&(model.part("embed")?,)), ["0.embed", "0.head.weight"]);
     assert_eq!(model.part("step")?.state_dict()?.plain_values().len(), 1);
     assert_fails(model.part(Filter::all().except("bias")), ErrorKind::Mismatch, "`bias`");

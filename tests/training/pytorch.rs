@@ -31,6 +31,12 @@ fn a_copy_keeps_the_nesting_of_what_is_chosen() -> Outcome {
     let chosen =
         through_pt(&StateDict::read(Load::new(&path).select("optimizer"))?, Save::new("a.pt"))?;
     assert!(chosen.containers().any(|it| it == ("state.0", "dict")));
+    let renamed = StateDict::read(Load::new(&path).rename("optimizer.*", "adam.*"))?;
+    assert!(through_pt(&renamed, Save::new("a.pt"))?.containers().any(|it| it == ("adam", "dict")));
+
+    let consolidated =
+        through_pt(&StateDict::read(data("formats/dcp-sharded"))?, Save::new("a.pt"))?;
+    assert!(consolidated.containers().any(|it| it == ("model", "dict")));
     Ok(())
 }
 
@@ -76,7 +82,9 @@ fn numbered_states_map_to_paths_and_back() -> Outcome {
     for groups in [groups, ParamGroups::new()] {
         let ours = groups.from_torch(&theirs)?;
         assert_eq!(ours["exp_avg.b"], optimizer()?["exp_avg.b"]);
-        assert!(ours.plain_values().eq(optimizer()?.plain_values()));
+        let settings: serde_json::Value = ours.value("param_groups")?.unwrap_or_default();
+assert_eq!((ours.value("step")?, &settings[1]["lr"]), (Some(5), &json!(0.2)));
+        assert!(groups.to_torch(&ours)?.plain_values().eq(theirs.plain_values()));
     }
     Ok(())
 }

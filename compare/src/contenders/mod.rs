@@ -1,16 +1,18 @@
 //! Who is timed. Each module has a `run` that sets up, times one job and verifies the result.
 
 mod burn;
-mod candle;
+pub mod candle;
 mod limit;
 mod paramtree;
-pub mod pytorch;
+pub mod python;
 mod safetensors;
 
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
+use crate::inputs::Input;
 use crate::job::{Job, Sample, Work};
+use crate::rows::Row;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Contender {
@@ -19,13 +21,13 @@ pub enum Contender {
     Candle,
     Burn,
     Pytorch,
+    Runai,
+    Fastsafetensors,
+    Ztensor,
     Limit,
 }
 
 impl Contender {
-    pub const ALL: [Self; 6] =
-        [Self::Paramtree, Self::Safetensors, Self::Candle, Self::Burn, Self::Pytorch, Self::Limit];
-
     pub fn label(self) -> &'static str {
         match self {
             Self::Paramtree => "paramtree",
@@ -33,6 +35,9 @@ impl Contender {
             Self::Candle => "candle",
             Self::Burn => "Burn",
             Self::Pytorch => "PyTorch",
+            Self::Runai => "Run:ai",
+            Self::Fastsafetensors => "fastsafetensors",
+            Self::Ztensor => "ztensor",
             Self::Limit => "bare limit",
         }
     }
@@ -41,14 +46,29 @@ impl Contender {
         !matches!(self, Self::Paramtree | Self::Limit)
     }
 
-    pub fn does(self, work: Work) -> bool {
+    pub fn is_python(self) -> bool {
+        matches!(self, Self::Pytorch | Self::Runai | Self::Fastsafetensors | Self::Ztensor)
+    }
+
+    pub fn does(self, row: &Row) -> bool {
         use Work::*;
+        let (work, loads) = (row.work, row.work == Load && row.input != Input::Gpt2Tenfold);
         match self {
-            Self::Paramtree | Self::Pytorch => true,
-            Self::Safetensors => !matches!(work, LoadTorch | LoadNumpy | Walk | Stay),
-            Self::Candle | Self::Limit => !matches!(work, Walk | Stay),
+            Self::Paramtree => true,
+            Self::Safetensors => {
+                !matches!(work, LoadTorch | LoadNumpy | LoadGguf | LoadS3 | Map | Walk | Stay)
+            }
+            Self::Candle => !matches!(work, LoadS3 | Map | InPlace | Sharded | Walk | Stay),
             // Burn's CPU backend has one device, and its saves always sync.
-            Self::Burn => !matches!(work, LoadNumpy | Move | Save),
+            Self::Burn => matches!(
+                work,
+                Load | LoadTorch | Fill | CastBf16 | CastF16 | SaveSynced | Walk | Stay
+            ),
+            Self::Pytorch => !matches!(work, LoadGguf | LoadS3),
+            Self::Runai => loads || work == LoadS3,
+            Self::Fastsafetensors => loads,
+            Self::Ztensor => loads || work == Map,
+            Self::Limit => !matches!(work, LoadGguf | Map | Walk | Stay),
         }
     }
 }
@@ -56,13 +76,12 @@ impl Contender {
 /// Takes one sample in this process.
 pub fn run(job: &Job) -> Result<Sample> {
     match job.contender {
-        contender if !contender.does(job.work) => bail!("{} cannot do that", contender.label()),
         Contender::Paramtree => paramtree::run(job),
         Contender::Safetensors => safetensors::run(job),
         Contender::Candle => candle::run(job),
         Contender::Burn => burn::run(job),
         Contender::Limit => limit::run(job),
-        Contender::Pytorch => bail!("PyTorch's jobs are run by pytorch.py"),
+        other => bail!("{}'s jobs are run by peers.py", other.label()),
     }
 }
 

@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use anyhow::{Result, ensure};
 use paramtree::ndarray::Ix2;
-use paramtree::{AnyTensor, DType, Device, DeviceResident, Param, Save, StateDict};
+use paramtree::{AnyTensor, DType, Device, DeviceResident, Load, Param, Save, Sharding, StateDict};
 
 use crate::fingerprint::Fingerprint;
 use crate::inputs::{self, Input, SMALL_SHAPE};
@@ -21,11 +21,20 @@ struct Layer {
 }
 
 pub fn run(job: &Job) -> Result<Sample> {
+    let from = || Load::new(&job.source);
     match (job.work, job.input) {
-        (Work::Load | Work::LoadTorch | Work::LoadNumpy, _) => {
-            let (tensors, sample) = job.time(|| Ok(StateDict::read(&job.source)?))?;
-            job.verify(fingerprint(&tensors)?)?;
-            Ok(sample)
+        (Work::Load | Work::LoadTorch | Work::LoadNumpy, _) => read(job, from),
+        (Work::LoadGguf, _) => read(job, || from().expand()),
+        (Work::LoadS3, _) => read(job, || Load::new(job.url.as_str())),
+        // SAFETY: nothing writes to a finished input.
+        (Work::Map, _) => read(job, || unsafe { from().mapped() }),
+        (Work::Transposed, _) => read(job, || from().transpose("h.*.c_*.weight")),
+        (Work::Sharded, _) => read(job, || from().shard(0, 2, &Sharding::new().split("*", 0))),
+        (Work::InPlace, _) => {
+            let mut model = lazy_map(job, DType::F32)?;
+            paramtree::init::fill(&mut model, |_, _| Some(paramtree::init::Init::constant(1.0)))?;
+            let (_report, sample) = job.time(|| Ok(model.load(from().in_place())?))?;
+            job.verify(fingerprint(&model)?).map(|()| sample)
         }
         (Work::CastBf16, _) => run_on(lazy_map(job, DType::BF16)?, job),
         (Work::CastF16, _) => run_on(lazy_map(job, DType::F16)?, job),
@@ -35,6 +44,11 @@ pub fn run(job: &Job) -> Result<Sample> {
         }
         _ => run_on(lazy_map(job, DType::F32)?, job),
     }
+}
+
+fn read(job: &Job, from: impl FnOnce() -> Load) -> Result<Sample> {
+    let (tensors, sample) = job.time(|| Ok(StateDict::read(from())?))?;
+    job.verify(fingerprint(&tensors)?).map(|()| sample)
 }
 
 /// A model with the file's keys and shapes, and no memory yet. Another parser finds them, so that

@@ -4,11 +4,11 @@ use anyhow::{Context, Result};
 use bytemuck::Pod;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use paramtree::ndarray::ArrayD;
+use paramtree::ndarray::{ArrayD, IxDyn};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors, serialize_to_file};
 
-use crate::fingerprint::{Fingerprint, floats};
+use crate::fingerprint::{Fingerprint, floats, is_transposed};
 use crate::job::{Job, Sample, Work};
 use crate::os;
 
@@ -20,6 +20,11 @@ pub fn run(job: &Job) -> Result<Sample> {
             time(job, || load(job, |bytes| floats(bytes).map(bf16::from_f32).collect()))
         }
         Work::CastF16 => time(job, || load(job, to_f16)),
+        Work::InPlace => {
+            let mut arrays = load(job, |bytes| vec![1.0_f32; bytes.len() / 4])?;
+            let ((), sample) = job.time(|| refill(&mut arrays, job))?;
+            verify(job, &arrays).map(|()| sample)
+        }
         Work::Move => {
             let arrays = load_f32(job)?;
             let (copies, sample) =
@@ -39,12 +44,31 @@ pub fn load_f32(job: &Job) -> Result<Arrays<f32>> {
     load(job, bytemuck::pod_collect_to_vec)
 }
 
-fn load<T>(job: &Job, convert: impl Fn(&[u8]) -> Vec<T>) -> Result<Arrays<T>> {
+fn load<T: Clone>(job: &Job, convert: impl Fn(&[u8]) -> Vec<T>) -> Result<Arrays<T>> {
     let file = os::map(&job.source)?;
     let own = |(key, view): (&str, TensorView)| {
-        Ok((key.to_owned(), ArrayD::from_shape_vec(view.shape(), convert(view.data()))?))
+        let (mut shape, mut bytes) = (IxDyn(view.shape()), view.data());
+        if job.work == Work::Sharded {
+            bytes = &bytes[..bytes.len() / shape[0] * shape[0].div_ceil(2)];
+            shape[0] = shape[0].div_ceil(2);
+        }
+        let mut array = ArrayD::from_shape_vec(shape, convert(bytes))?;
+        if job.work == Work::Transposed && is_transposed(key, array.shape()) {
+            array = array.t().as_standard_layout().into_owned();
+        }
+        Ok((key.to_owned(), array))
     };
     SafeTensors::deserialize(&file)?.iter().map(own).collect()
+}
+
+fn refill(arrays: &mut Arrays<f32>, job: &Job) -> Result<()> {
+    let file = os::map(&job.source)?;
+    let stored = SafeTensors::deserialize(&file)?;
+    for (key, array) in arrays {
+        let out = array.as_slice_mut().context("the array is not contiguous")?;
+        bytemuck::cast_slice_mut(out).copy_from_slice(stored.tensor(key)?.data());
+    }
+    Ok(())
 }
 
 /// The half crate uses SIMD on slices, which must be aligned; so blocks pass through the cache.

@@ -1,6 +1,7 @@
 //! The files that are loaded. Each is made when it is first needed, without paramtree, and kept.
 
 mod archives;
+mod gguf;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,10 +15,6 @@ use serde::{Deserialize, Serialize};
 use crate::job::Work;
 use crate::os;
 
-const GPT2_URL: &str =
-    "https://huggingface.co/openai-community/gpt2/resolve/main/model.safetensors";
-const GPT2_BYTES: u64 = 548_105_171;
-
 /// 4 KiB of `f32`.
 pub const SMALL_SHAPE: [usize; 2] = [32, 32];
 
@@ -26,6 +23,8 @@ pub enum Input {
     Gpt2,
     /// Ten copies of GPT-2 in one file.
     Gpt2Tenfold,
+    /// Its tensors are aligned, as a mapping needs and GPT-2's are not.
+    SmolLm2,
     /// That many tensors of [`SMALL_SHAPE`], named `layers.N.weight`.
     Small(usize),
 }
@@ -47,6 +46,7 @@ impl Input {
         match self {
             Self::Gpt2 => "gpt2".into(),
             Self::Gpt2Tenfold => "gpt2-tenfold".into(),
+            Self::SmolLm2 => "smollm2".into(),
             Self::Small(count) => format!("small-{count}"),
         }
     }
@@ -54,12 +54,11 @@ impl Input {
 
 pub struct Inputs {
     dir: PathBuf,
-    gpt2: Option<PathBuf>,
 }
 
 impl Inputs {
-    pub fn new(dir: &Path, gpt2: Option<&Path>) -> Self {
-        Self { dir: dir.into(), gpt2: gpt2.map(Into::into) }
+    pub fn new(dir: &Path) -> Self {
+        Self { dir: dir.into() }
     }
 
     /// `input` in the format that `work` starts from.
@@ -73,13 +72,15 @@ impl Inputs {
         match work {
             Work::LoadTorch => convert("pt", archives::write_torch),
             Work::LoadNumpy => convert("npz", archives::write_numpy),
+            Work::LoadGguf => convert("gguf", gguf::write),
             _ => Ok(plain),
         }
     }
 
     pub fn safetensors(&self, input: Input) -> Result<PathBuf> {
         self.keep(input, "safetensors", |to| match input {
-            Input::Gpt2 => self.fetch_gpt2(to),
+            Input::Gpt2 => download("openai-community/gpt2", to),
+            Input::SmolLm2 => download("HuggingFaceTB/SmolLM2-135M-Instruct", to),
             Input::Gpt2Tenfold => write_tenfold(&self.safetensors(Input::Gpt2)?, to),
             Input::Small(count) => write_small(count, to),
         })
@@ -99,21 +100,16 @@ impl Inputs {
         }
         Ok(path)
     }
+}
 
-    fn fetch_gpt2(&self, to: &Path) -> Result<()> {
-        if let Some(from) = &self.gpt2 {
-            fs::copy(from, to).with_context(|| format!("copying {}", from.display()))?;
-        } else {
-            let status = Command::new("curl").args(["-fL#", GPT2_URL, "-o"]).arg(to).status();
-            ensure!(
-                status.is_ok_and(|status| status.success()),
-                "curl could not download {GPT2_URL}: pass that file as --gpt2"
-            );
-        }
-        let len = to.metadata()?.len();
-        ensure!(len == GPT2_BYTES, "this is not GPT-2's file: {len} bytes, not {GPT2_BYTES}");
-        Ok(())
-    }
+fn download(model: &str, to: &Path) -> Result<()> {
+    let url = format!("https://huggingface.co/{model}/resolve/main/model.safetensors");
+    let status = Command::new("curl").args(["-fL#", &url, "-o"]).arg(to).status();
+    ensure!(
+        status.is_ok_and(|it| it.success()),
+        "curl could not download {url}: put it there yourself"
+    );
+    Ok(())
 }
 
 fn write_tenfold(from: &Path, to: &Path) -> Result<()> {

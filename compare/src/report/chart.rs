@@ -4,19 +4,19 @@ use super::{Results, RowResults, duration};
 use crate::contenders::Contender;
 use crate::rows;
 
-const PANELS: [&str; 6] = ["load", "load-bf16", "move", "save", "load-small", "move-small"];
+const PANELS: [&str; 6] = ["load", "load-small", "load-bf16", "transposed", "move", "save"];
 const COLUMNS: usize = 2;
 const MARGIN: usize = 16;
 const LINE: usize = 19;
 const LABEL_WIDTH: usize = 140;
 const LONGEST_BAR: usize = 200;
 const PANEL_WIDTH: usize = LABEL_WIDTH + LONGEST_BAR + 80;
-const PANEL_HEIGHT: usize = (Contender::ALL.len() + 2) * LINE;
+const PANEL_HEIGHT: usize = 11 * LINE;
 
 /// `None` if the run had none of the chart's rows.
 pub fn chart(results: &Results) -> Option<String> {
     let panels = PANELS.iter().filter_map(|&name| {
-        Some(panel(rows::ALL.iter().find(|row| row.name == name)?.title, results.rows.get(name)?))
+        Some(panel(rows::all().find(|(_, row)| row.name == name)?.1.title, results.rows.get(name)?))
     });
     let panels: Vec<_> = panels.collect();
     if panels.is_empty() {

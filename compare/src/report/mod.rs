@@ -2,7 +2,6 @@
 
 mod chart;
 mod tables;
-mod verdict;
 
 use std::collections::BTreeMap;
 
@@ -24,7 +23,6 @@ pub struct Results {
 
 #[derive(Serialize, Deserialize)]
 pub struct RowResults {
-    pub file_bytes: u64,
     pub outcomes: BTreeMap<Contender, Outcome>,
 }
 
@@ -50,6 +48,16 @@ impl Results {
 impl RowResults {
     fn summary(&self, contender: Contender) -> Option<Summary> {
         self.outcomes.get(&contender)?.summary()
+    }
+
+    fn fastest_peer(&self) -> Option<(Contender, Summary)> {
+        // A peer that failed might have been the fastest.
+        if self.outcomes.values().any(|outcome| matches!(outcome, Outcome::Failed)) {
+            return None;
+        }
+        let peers = self.outcomes.keys().filter(|contender| contender.is_peer());
+        let times = peers.filter_map(|&peer| Some((peer, self.summary(peer)?)));
+        times.min_by(|a, b| a.1.seconds.total_cmp(&b.1.seconds))
     }
 }
 
@@ -110,7 +118,7 @@ mod tests {
 
     fn results(row: &str, outcomes: impl Into<BTreeMap<Contender, Outcome>>) -> Results {
         let mut results = Results::new("a machine".into(), Vec::new(), 1);
-        results.rows.insert(row.into(), RowResults { file_bytes: 100, outcomes: outcomes.into() });
+        results.rows.insert(row.into(), RowResults { outcomes: outcomes.into() });
         results
     }
 
@@ -118,15 +126,6 @@ mod tests {
     fn one_slow_sample_moves_neither_the_median_nor_the_spread() {
         let summary = samples(&[5.0, 900.0, 3.0, 4.0, 2.0]).summary().unwrap();
         assert_eq!((summary.seconds, summary.spread), (4.0, 0.25));
-    }
-
-    #[test]
-    fn a_missed_target_stays_in_the_table() {
-        let outcomes =
-            [(Contender::Paramtree, samples(&[1.2])), (Contender::Limit, samples(&[1.0]))];
-        let text = tables(&results("load", outcomes));
-        assert!(text.contains("**missed:** 1.20× the limit's time (at most 1.15)"), "{text}");
-        assert!(text.contains("met: peak 1.00× the file (at most 1.05)"), "{text}");
     }
 
     #[test]
@@ -142,7 +141,7 @@ mod tests {
             ],
         );
         let text = tables(&results);
-        assert!(text.contains("met: 5.00× as fast as candle (at least 4)"), "{text}");
+        assert!(text.contains("| candle | 5.00 | 2.00 |"), "{text}");
         assert!(text.contains("over 30 s") && chart(&results).unwrap().contains("over 30 s"));
     }
 }

@@ -1,58 +1,58 @@
-//! The Markdown tables: times with their targets, then peak memory.
+//! The Markdown tables: ratios, every time, and peak memory.
 
-use super::verdict::verdict;
+use clap::ValueEnum;
+
 use super::{Results, RowResults, Summary, duration, three_digits};
 use crate::contenders::Contender;
-use crate::rows::{self, Row};
+use crate::rows;
 
 pub fn tables(results: &Results) -> String {
     let time = |of: Summary| format!("{} ±{:.0}%", duration(of.seconds), of.spread * 100.0);
     let peak = |of: Summary| three_digits(of.peak as f64 / 1e6);
-    let targets = |row: &Row, measured: &RowResults| {
-        let verdicts = row.targets.iter().map(|&target| {
-            verdict(target, measured, results).unwrap_or_else(|| "not measured".into())
-        });
-        verdicts.collect::<Vec<_>>().join("<br>")
+    let mut contenders = Contender::value_variants().to_vec();
+    contenders.retain(|each| results.rows.values().any(|row| row.outcomes.contains_key(each)));
+    let labels: Vec<_> = contenders.iter().map(|each| each.label()).collect();
+    let of_each = |row: &RowResults, show: &dyn Fn(Summary) -> String| {
+        let cell = |each| row.outcomes.get(each).map(|outcome| outcome.describe(show));
+        contenders.iter().map(cell).collect()
     };
 
     let Results { machine, versions, rounds, .. } = results;
-    let mut text = format!("{machine}. Peers: {}. Rounds: {rounds}.\n", versions.join(", "));
-    for (group, heading) in [("main", "Time"), ("further", "Time under further conditions")] {
-        text += &table(results, heading, |row| row.group() == group, time, Some(&targets));
-    }
-    text + &table(results, "Peak memory, MB", |_| true, peak, None)
+    let summary = ["paramtree", "Fastest peer", "Times as fast", "Of the limit's time"];
+    [
+        format!("{machine}. Peers: {}. Rounds: {rounds}.\n", versions.join(", ")),
+        table(results, "Ratios", &summary, ratios),
+        table(results, "Times", &labels, |row| of_each(row, &time)),
+        table(results, "Peak memory, MB", &labels, |row| of_each(row, &peak)),
+    ]
+    .concat()
 }
 
-type LastColumn<'a> = &'a dyn Fn(&Row, &RowResults) -> String;
+fn ratios(row: &RowResults) -> Vec<Option<String>> {
+    let (ours, peer) = (row.summary(Contender::Paramtree), row.fastest_peer());
+    let ratio = |(a, b): (Summary, Summary)| three_digits(a.seconds / b.seconds);
+    vec![
+        ours.map(|ours| duration(ours.seconds)),
+        peer.map(|(peer, _)| peer.label().into()),
+        peer.map(|(_, peer)| peer).zip(ours).map(ratio),
+        ours.zip(row.summary(Contender::Limit)).map(ratio),
+    ]
+}
 
 fn table(
     results: &Results,
     heading: &str,
-    include: impl Fn(&Row) -> bool,
-    cell: impl Fn(Summary) -> String,
-    targets: Option<LastColumn>,
+    columns: &[&str],
+    cells: impl Fn(&RowResults) -> Vec<Option<String>>,
 ) -> String {
-    let rows = rows::ALL.iter().filter(|row| include(row));
-    let rows: Vec<_> = rows.filter_map(|row| Some((row, results.rows.get(row.name)?))).collect();
-    if rows.is_empty() {
-        return String::new();
-    }
-    let mut columns = Contender::ALL.to_vec();
-    columns.retain(|column| rows.iter().any(|(_, row)| row.outcomes.contains_key(column)));
-
-    let mut text = format!("\n### {heading}\n\n");
-    let mut line = |first: &str, middle: &dyn Fn(Contender) -> String, last: Option<String>| {
-        let cells: Vec<_> = columns.iter().map(|&column| middle(column)).chain(last).collect();
-        text += &format!("| {first} | {} |\n", cells.join(" | "));
-    };
-    line("Work", &|column| column.label().into(), targets.map(|_| "Target".into()));
-    line("---", &|_| "--:".into(), targets.map(|_| "---".into()));
-    for (row, measured) in &rows {
-        let cell = |column| match measured.outcomes.get(&column) {
-            Some(outcome) => outcome.describe(&cell),
-            None => String::new(),
-        };
-        line(row.title, &cell, targets.map(|targets| targets(row, measured)));
+    let (names, rule) = (columns.join(" | "), "--:|".repeat(columns.len()));
+    let mut text = format!("\n### {heading}\n\n| Work | {names} |\n|---|{rule}\n");
+    for (_, row) in rows::all() {
+        if let Some(measured) = results.rows.get(row.name) {
+            let cells: Vec<_> =
+                cells(measured).into_iter().map(Option::unwrap_or_default).collect();
+            text += &format!("| {} | {} |\n", row.title, cells.join(" | "));
+        }
     }
     text
 }

@@ -3,7 +3,7 @@
 
 use std::collections::hash_map::{Entry, HashMap};
 
-use super::{Job, Recipe, Session, read_all};
+use super::{Job, Recipe, Session, read_all, total_bytes};
 use crate::catalog::{Catalog, View};
 use crate::device::{Device, DeviceType};
 use crate::engine::Observer;
@@ -60,12 +60,17 @@ pub(crate) fn map_or_read(
         let buffer = Buffer::mapped(mapping.clone(), start..start + len);
         Ok(Some(AnyTensor::from_buffer(job.dtype, &view.shape, job.device, buffer)))
     };
-    let mapped = jobs.iter().map(|job| map(job).map_err(|error| error.at(job.key)));
-    let mapped = mapped.collect::<Result<Vec<_>>>()?;
+    let (mut mapped, mut done, total) = (Vec::with_capacity(jobs.len()), 0, total_bytes(jobs)?);
+    for job in jobs {
+        observer.report(done, total)?;
+        let tensor = map(job).map_err(|error| error.at(job.key))?;
+        done += if tensor.is_some() { job.byte_len()? as u64 } else { 0 };
+        mapped.push(tensor);
+    }
     session.verify_partly_read(jobs)?;
 
     let unmapped: Vec<_> = (0..jobs.len()).filter(|&n| mapped[n].is_none()).collect();
     let rest: Vec<_> = unmapped.iter().map(|&n| jobs[n]).collect();
-    let mut read = read_all(catalog, &rest, observer)?.into_iter();
+    let mut read = read_all(catalog, &rest, &observer.part(done, total))?.into_iter();
     Ok((mapped.into_iter().filter_map(|tensor| tensor.or_else(|| read.next())).collect(), unmapped))
 }

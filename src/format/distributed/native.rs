@@ -15,6 +15,7 @@ use crate::format::pickle::{Pickle, Value};
 use crate::format::{Budget, shards, torch, zip};
 use crate::path::joined;
 use crate::store::{Input, StorePath};
+use crate::value::{Container, Nesting};
 
 /// The longest record in the directory of a part's archive.
 const RECORD_BYTES: usize = 1 << 10;
@@ -31,11 +32,33 @@ struct Stored<'a> {
 /// The shape of each tensor, `None` for each other object, and where all of them lie.
 type Listed<'a> = (IndexMap<&'a str, Option<Shape>>, Vec<Stored<'a>>);
 
+fn field<'a>(pickle: &Pickle<'a>, object: Value<'a>, name: &'a str) -> Option<Value<'a>> {
+    let fields = pickle.pairs(pickle.state(object))?;
+    fields.iter().find(|[key, _]| *key == Value::Str(name)).map(|&[_, value]| value)
+}
+
+/// The dicts and lists that the planner flattened. It lists the steps that led to each key.
+fn nesting(pickle: &Pickle<'_>, budget: &Budget) -> Result<Nesting> {
+    let mut nesting = Nesting::default();
+    let keys = field(pickle, pickle.root, "planner_data").and_then(|keys| pickle.pairs(keys));
+    for &[_, steps] in keys.iter().flat_map(|keys| keys.iter()) {
+        let mut path = String::new();
+        for step in pickle.sequence(steps).unwrap_or_default() {
+            let (container, name) = match (step, step.unsigned()) {
+                (Value::Str(name), _) => (Container::Dict, name.to_string()),
+                (_, Some(index)) => (Container::List, index.to_string()),
+                _ => return Ok(Nesting::default()),
+            };
+            let inner = joined(&path, &name).into_owned();
+            budget.spend((size_of::<String>() + inner.len()) as u64)?;
+            nesting.containers.insert(mem::replace(&mut path, inner), container);
+        }
+    }
+    Ok(nesting)
+}
+
 fn list<'a>(pickle: &Pickle<'a>) -> Option<Listed<'a>> {
-    let field = |object, name| {
-        let fields = pickle.pairs(pickle.state(object))?;
-        fields.iter().find(|[key, _]| *key == Value::Str(name)).map(|&[_, value]| value)
-    };
+    let field = |object, name| field(pickle, object, name);
     let text = |value| if let Value::Str(text) = value { Some(text) } else { None };
     let shape = |&[key, about]: &[Value<'a>; 2]| match field(about, "size") {
         Some(size) => Some((text(key)?, Some(pickle.axes(size)?))),
@@ -103,6 +126,7 @@ pub(super) fn read(path: &StorePath, budget: &Budget) -> Result<Catalog> {
             _ => bail!(Format, "a part of {} is no tensor that `.metadata` describes", Quoted(key)),
         }
     }
+    whole.nesting = nesting(&pickle, budget)?;
     whole.inputs = files.into_iter().filter_map(Arc::into_inner).chain(decoded).collect();
     for (key, shape) in shapes.into_iter().filter(|(_, shape)| shape.is_some()) {
         let tiles = tiles

@@ -11,23 +11,43 @@ use crate::error::{Quoted, Result, bail, err};
 use crate::store::index::without_bom;
 use crate::store::{StorePath, Target};
 
-const EXTENSIONS: [&str; 9] =
-    ["json", "txt", "model", "jinja", "tiktoken", "spm", "bpe", "codes", "py"];
-
-const USUAL: [&str; 8] = [
+/// A folder may also hold keys and data, so only files with these names are a model's.
+const USUAL: [&str; 24] = [
     "config.json",
     "generation_config.json",
+    "adapter_config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
     "tokenizer.json",
     "tokenizer_config.json",
-    "special_tokens_map.json",
-    "vocab.json",
-    "merges.txt",
     "tokenizer.model",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    "normalizer.json",
+    "tekken.json",
+    "spiece.model",
+    "spm.model",
+    "sentencepiece.bpe.model",
+    "sentencepiece.model",
+    "chat_template.json",
+    "chat_template.jinja",
 ];
 
-/// Python writes these words, which JSON lacks.
-const NOT_FINITE: [(&str, &str); 3] =
-    [("-Infinity", "\"\u{e000}-\""), ("Infinity", "\"\u{e000}+\""), ("NaN", "\"\u{e000}\"")];
+/// And those that end like this.
+const OF_TOKENIZERS: [&str; 6] = [".jinja", ".tiktoken", ".spm", ".bpe", ".codes", "vocab.json"];
+
+const OF_QUANTIZERS: [&str; 3] =
+    ["hf_quant_config.json", "quantize_config.json", "quantization_config.json"];
+
+/// Python writes these words, which JSON lacks. The numbers stand in for them, inside strings too.
+const NOT_FINITE: [(&str, &str); 2] =
+    [("Infinity", "9223372036854775701"), ("NaN", "9223372036854775702")];
 
 /// The files that are still to be written to a folder, with their bytes.
 #[derive(Default)]
@@ -43,7 +63,7 @@ impl Companions {
         is_expanded: bool,
     ) -> Result<Self> {
         let mut files = Vec::new();
-        for file in candidates(from)? {
+        for file in candidates(from, is_expanded)? {
             let (name, mut bytes) = (file.name(), file.read()?);
             if name == "config.json" {
                 bytes = revised(bytes, main_dtype(tensors), is_expanded)?;
@@ -75,7 +95,7 @@ impl Companions {
     }
 }
 
-fn candidates(folder: &StorePath) -> Result<Vec<StorePath>> {
+fn candidates(folder: &StorePath, is_expanded: bool) -> Result<Vec<StorePath>> {
     if !folder.is_folder() {
         bail!(InvalidInput, "{folder} is no folder to take a model's files from");
     }
@@ -84,16 +104,24 @@ fn candidates(folder: &StorePath) -> Result<Vec<StorePath>> {
         Err(error)
             if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::Unsupported) =>
         {
-            USUAL.iter().map(|name| folder.join(name)).collect()
+            USUAL.iter().chain(&OF_QUANTIZERS).map(|name| folder.join(name)).collect()
         }
         listed => listed?,
     };
+    // A config names the model's own code in its `auto_map`.
+    let mut has_code = false;
+    for config in files.iter().filter(|it| {
+        it.name().ends_with("config.json") && USUAL.contains(&&*it.name()) && it.is_file()
+    }) {
+        has_code |= String::from_utf8_lossy(&config.read()?).contains("\"auto_map\"");
+    }
     files.retain(|file| {
         let name = file.name();
-        let is_of_the_weights = name.contains(".index.") || name.starts_with("paramtree.");
-        EXTENSIONS.contains(&name.rsplit('.').next().unwrap_or_default())
-            && !(name.starts_with('.') || is_of_the_weights || name == "trainer_state.json")
-            && file.is_file()
+        let belongs = USUAL.contains(&&*name)
+            || OF_TOKENIZERS.iter().any(|ending| name.ends_with(ending))
+            || (OF_QUANTIZERS.contains(&&*name) && !is_expanded)
+            || (name.ends_with(".py") && has_code);
+        belongs && !name.starts_with('.') && file.is_file()
     });
     Ok(files)
 }

@@ -3,6 +3,8 @@
 //! No crate emits the persistent ids that name the storages. This keeps to protocol 2, and to what
 //! `torch.load(weights_only=True)` allows.
 
+use std::mem;
+
 use super::key::spell;
 use super::storage::storage_class;
 use crate::catalog::Stored;
@@ -119,6 +121,12 @@ impl Pickler {
             Plain::F32(x) if !x.is_nan() => self.op(op::BINFLOAT).raw(&f64::from(*x).to_be_bytes()),
             Plain::F64(x) => self.op(op::BINFLOAT).raw(&x.to_be_bytes()),
             Plain::Str(text) => self.string(text),
+            // Protocol 2 has no bytes, and this is how Python gets round that.
+            Plain::Bytes(bytes) => {
+                let text: String = bytes.iter().copied().map(char::from).collect();
+                self.global("_codecs", "encode").op(op::MARK).string(&text).string("latin1");
+                self.op(op::TUPLE).op(op::REDUCE)
+            }
             Plain::Seq(items) if depth < DEEPEST => {
                 let is_tuple =
                     place.is_none_or(|(key, it)| it.containers.get(key) == Some(&Container::Tuple));
@@ -127,11 +135,15 @@ impl Pickler {
                 self.op(if is_tuple { op::TUPLE } else { op::APPENDS })
             }
             Plain::Map(entries) if depth < DEEPEST && place.is_some() => {
+                // Python holds 1, 1.0 and `True` to be one key.
+                let is_number = |name: &&Plain| {
+                    matches!(name, Plain::Bool(_) | Plain::Int(_) | Plain::F32(_) | Plain::F64(_))
+                };
+                let mut kinds =
+                    entries.iter().map(|(name, _)| name).filter(is_number).map(mem::discriminant);
+                kinds.next().is_none_or(|first| kinds.all(|kind| kind == first)).then_some(())?;
                 self.op(op::EMPTY_DICT).op(op::MARK);
                 for (name, item) in entries {
-                    // Python holds 1, 1.0 and `True` to be one key, so only the first is written.
-                    matches!(name, Plain::Str(_) | Plain::Int(_) | Plain::Null | Plain::Seq(_))
-                        .then_some(())?;
                     self.value(name, None, depth + 1)?;
                     inner(self, name, item)?;
                 }

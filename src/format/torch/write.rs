@@ -24,7 +24,13 @@ pub fn lay_out(contents: &Contents<'_>, parts: &[Range<usize>]) -> Result<Vec<La
     for &(key, value) in &contents.values {
         match Pickler::of_value(key, value, nesting).filter(|_| !records::is_record(key)) {
             Some(bytes) => values.push((key, Item::Pickled(bytes))),
-            None => inexact.push(value_record(key, value)),
+            None => {
+                log::warn!(
+                    "Python cannot hold {} exactly, so it is stored as JSON",
+                    crate::error::Quoted(key)
+                );
+                inexact.push(value_record(key, value));
+            }
         }
     }
     // Only values may be keys of the dict: `load_state_dict` refuses a key that it does not know.

@@ -1,4 +1,4 @@
-//! Causes of a mismatch that no option of a load can fix.
+//! Causes of a mismatch that no rename or filter can fix.
 
 use indexmap::IndexMap;
 
@@ -39,14 +39,20 @@ pub(super) fn on(
     if let Some((key, purpose)) = known {
         notes.push(format!("{key} {purpose}; the model has to apply it"));
     } else if !used.is_empty() && !unused.is_empty() && notes.is_empty() {
-        notes.push("results may depend on the unused keys; check what the model lacks".into());
+        notes.push(
+            "results may depend on the unused keys; add them to the model, or `grow()` it"
+                .into(),
+        );
     }
     if used.is_empty() && !unused.is_empty() {
         let is_unnamed = |key: &Key| key.name.strip_prefix("arr_").and_then(index).is_some();
         if unused.iter().all(is_unnamed) {
             notes.push("the arrays have no names; `numpy.savez(path, **arrays)` keeps them".into());
         } else if missing.is_empty() {
-            notes.push("the model takes no key; a `Vec` needs its length before a load".into());
+            notes.push(
+                "the model takes no key; a `Vec` needs its length, or `grow()`"
+                    .into(),
+            );
         }
     }
     notes
@@ -62,7 +68,7 @@ fn unequal_lengths(missing: &[Key], unused: &[Key], used: &[String]) -> Option<S
             let list = if path.is_empty() { "the list".into() } else { Quoted(path).to_string() };
             format!(
                 "{list} has {theirs} items in the checkpoint and {ours} in the model; \
-                 a load resizes nothing"
+                 only `grow()` resizes it"
             )
         })
     })

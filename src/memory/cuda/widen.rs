@@ -93,18 +93,20 @@ impl Widener {
                 .step_by(CAPACITY)
                 .map(move |n| (at + 2 * n as u64, CAPACITY.min(len / 2 - n)))
         });
-        let mut pieces = pieces.peekable();
+        // The other ranks wait in `work`, so that goes on after a kernel has failed.
+        let (mut pieces, mut outcome) = (pieces.peekable(), Ok(()));
         while pieces.peek().is_some() {
             let (mut bucket, mut filled) = (Vec::new(), 0);
             while let Some((narrow, len)) = pieces.next_if(|&(_, len)| filled + len <= CAPACITY) {
                 bucket.push((narrow, start + 4 * filled as u64, len as u32));
                 filled += len;
             }
-            bucket.iter().try_for_each(|&piece| self.launch(first, piece))?;
+            let launch = |kernel| bucket.iter().try_for_each(|&piece| self.launch(kernel, piece));
+            outcome = outcome.and_then(|()| launch(first));
             work((start, 4 * filled))?;
-            bucket.iter().try_for_each(|&piece| self.launch(first + 1, piece))?;
+            outcome = outcome.and_then(|()| launch(first + 1));
         }
-        Ok(())
+        outcome
     }
 
     fn launch(

@@ -5,7 +5,9 @@ use std::fs::{self, File, Metadata, OpenOptions};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::earlier::{check_replaceable, give_way_to_rival, is_taken, rename_to_free_name};
+use super::earlier::{
+    check_replaceable, give_way_to_rival, is_taken, remove_other_index, rename_to_free_name,
+};
 use super::journal::Journal;
 use super::leftovers::{HEAD, JOURNAL, host_id, new_id, part_path, sweep_if_due};
 use super::lock::FolderLock;
@@ -79,6 +81,7 @@ impl<'a> Draft<'a> {
         check_replaceable(self.target)?;
         let plan = self.plan(index).inspect_err(|_| discard(&self.path(JOURNAL)))?;
         self.finish(&plan.switch, &plan.rest)?;
+        remove_other_index(self.target).map_err(unfinished)?;
         // The checkpoint is whole under either set of names, so a failure here loses nothing.
         let renamed = self.plan_usual_names(index).and_then(|steps| match steps.split_last() {
             Some((sync, switch)) => self.finish(switch, std::slice::from_ref(sync)),

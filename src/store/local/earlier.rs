@@ -4,7 +4,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-use super::replace::{discard, listed_shards};
+use super::replace::{discard, failed, listed_shards, remove, sync_folder};
+use crate::error::Result;
 use crate::store::target::{Target, is_shard_of};
 use crate::sys;
 
@@ -20,19 +21,28 @@ pub fn check_replaceable(target: &Target) -> io::Result<()> {
     // Another save may be replacing the index. One that cannot be read fails the commit.
     let listed = listed_shards(&heads[1]).ok().flatten().unwrap_or_default();
     let shards = listed.iter().filter(|name| is_shard_of(name, &target.name));
-    let mut files = heads.into_iter().chain(shards.map(|name| target.folder.join(name)));
+    let mut files = heads
+        .into_iter()
+        .chain(target.other_index())
+        .chain(shards.map(|name| target.folder.join(name)));
     files.find(|path| is_read_only(path)).map_or(Ok(()), |path| {
         let message = format!("{} is read-only", path.display());
         Err(io::Error::new(io::ErrorKind::PermissionDenied, message))
     })
 }
 
-/// Moves the index of a variant from its other name to the one that this save replaces.
-pub(super) fn adopt_index(target: &Target) -> io::Result<()> {
-    match target.other_index().filter(|other| target.may_replace && is_taken(other)) {
-        Some(other) if !is_taken(&target.index()) => fs::rename(other, target.index()),
-        _ => Ok(()),
+/// Removes the index that a variant has under its other name, and those of its shards that only it lists.
+pub(super) fn remove_other_index(target: &Target) -> Result<()> {
+    let Some(other) = target.other_index().filter(|_| target.may_replace) else { return Ok(()) };
+    let Some(shards) = listed_shards(&other)? else { return Ok(()) };
+    let in_use = listed_shards(&target.index())?.unwrap_or_default();
+    remove(&other).map_err(|error| failed("remove", &other, error))?;
+    if target.sync {
+        sync_folder(&target.folder)?;
     }
+    let unused = shards.difference(&in_use).filter(|name| is_shard_of(name, &target.name));
+    unused.for_each(|name| discard(&target.folder.join(name)));
+    Ok(())
 }
 
 /// A rename would replace a read-only file without complaint, so the file itself is checked.

@@ -81,7 +81,6 @@ impl Store for Local {
             Ok(output.finish()?)
         };
         create_folder(target)?;
-        earlier::adopt_index(target)?;
         let shards = if sharded { least_lens.len() } else { 0 };
         if !target.atomic {
             wait_for_turn()?;

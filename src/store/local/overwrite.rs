@@ -5,7 +5,7 @@ use std::fs::{File, OpenOptions};
 use std::io;
 use std::path::PathBuf;
 
-use super::earlier::{check_replaceable, exists, give_way_to_rival};
+use super::earlier::{check_replaceable, exists, give_way_to_rival, remove_other_index};
 use super::file::is_mapped;
 use super::lock::FolderLock;
 use super::replace::{
@@ -92,7 +92,7 @@ fn remove_earlier(target: &Target, sharded: bool) -> Result<()> {
     for name in earlier.iter().flatten().filter(|name| is_shard_of(name, &target.name)) {
         discard(&target.folder.join(name));
     }
-    Ok(())
+    remove_other_index(target)
 }
 
 /// Makes the index or the single file, empty, so that any racing save finds the place taken.

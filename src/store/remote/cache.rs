@@ -111,12 +111,12 @@ impl Entry {
         let file =
             paths.iter().flat_map(|path| LocalFile::open(path)).find(|it| it.len() == self.len)?;
         // A cache that cannot be written still serves.
-        self.publish().unwrap_or_else(|error| log::debug!("cannot update the cache: {error}"));
+        self.publish(false).unwrap_or_else(|error| log::debug!("cannot update the cache: {error}"));
         Some(file)
     }
 
-    /// Links the blob into its snapshot, and points the revision there.
-    fn publish(&self) -> io::Result<()> {
+    /// Links the blob into its snapshot. A revision that the cache knows moves there only `with_revision`.
+    fn publish(&self, with_revision: bool) -> io::Result<()> {
         let (link, reference) = (self.cache.path(&self.commit, &self.key), self.cache.reference());
         if link.symlink_metadata().is_err() {
             create_parent(&link)?;
@@ -129,8 +129,7 @@ impl Entry {
             let linked = fs::hard_link(self.blob(), &link);
             linked.or_else(|error| if link.exists() { Ok(()) } else { Err(error) })?;
         }
-        // A look at a new commit's config must not hide the weights of the last one.
-        let stays = |noted: String| noted == self.commit || self.key.ends_with(".json");
+        let stays = |noted: String| noted == self.commit || !with_revision;
         if self.cache.revision != self.commit && !fs::read_to_string(&reference).is_ok_and(stays) {
             let draft =
                 reference.with_added_extension(format!("{}.tmp", crate::store::local::random()));
@@ -142,37 +141,49 @@ impl Entry {
     }
 
     /// Downloads the file, unless another process does or has. It goes on where a killed one stopped.
+    /// `None` if the cache cannot be written.
     pub fn fill(
         &self,
         remote: &dyn ReadAt,
         report: &dyn Fn(u64) -> Result<()>,
-    ) -> Result<LocalFile> {
+    ) -> Result<Option<LocalFile>> {
         let unwritable = |error| {
             Error::from(error)
                 .context(format_args!("cannot write to {}", self.cache.folder.display()))
         };
-        let lock =
-            append_to(&self.cache.locks.join(format!("{}.lock", self.hash))).map_err(unwritable)?;
+        let open = |path: &Path| {
+            open_to_write(path).map_err(|error| log::warn!("{}", unwritable(error))).ok()
+        };
+        let Some(lock) = open(&self.cache.locks.join(format!("{}.lock", self.hash))) else {
+            return Ok(None);
+        };
         while let Err(TryLockError::WouldBlock) = lock.try_lock() {
             report(0)?;
             thread::sleep(Duration::from_millis(50));
         }
         if let Some(file) = self.find() {
-            return report(self.len).map(|()| file);
+            return report(self.len).map(|()| Some(file));
         }
         let path = self.blob().with_extension("incomplete");
-        let mut draft = append_to(&path).map_err(unwritable)?;
+        let Some(mut draft) = open(&path) else { return Ok(None) };
         // What an earlier download left may be damaged, so it gets a second chance from the start.
         let was_begun = draft.metadata()?.len() > 0;
         for _ in 0..=usize::from(was_begun) {
             let hash = self.complete(&mut draft, remote, report)?;
             if hash.eq_ignore_ascii_case(&self.hash) {
                 draft.sync_all()?;
-                fs::rename(path, self.blob()).and_then(|()| self.publish()).map_err(unwritable)?;
-                return LocalFile::open(&self.blob());
+                // Where locks do not work, another process may have got there first.
+                let moved = fs::rename(path, self.blob())
+                    .or_else(|error| self.find().map(drop).ok_or(error));
+                // A look at a new commit's config must not hide the weights of the last one.
+                let is_weights = ![".json", ".txt", ".model", ".jinja", ".py"]
+                    .iter()
+                    .any(|it| self.key.ends_with(it));
+                moved.and_then(|()| self.publish(is_weights)).map_err(unwritable)?;
+                return LocalFile::open(&self.blob()).map(Some);
             }
             fs::remove_file(&path)?;
-            draft = append_to(&path)?;
+            draft = open_to_write(&path)?;
         }
         fs::remove_file(&path)?;
         bail!(Format, "the bytes that came do not have the hash {}, which the Hub lists", self.hash)
@@ -224,7 +235,8 @@ fn create_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
 }
 
-fn append_to(path: &Path) -> io::Result<File> {
+/// Not to append: two processes that no lock parts then write the same bytes to the same places.
+fn open_to_write(path: &Path) -> io::Result<File> {
     create_parent(path)?;
-    OpenOptions::new().read(true).append(true).create(true).open(path)
+    OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)
 }

@@ -41,15 +41,40 @@ pub(super) fn connect(root: &str, purpose: Purpose) -> io::Result<Client> {
         "gs" => "GOOGLE_",
         _ => "AZURE_",
     };
+    // A settings file may leave a line's end in a value.
+    let own = variables().filter(|(name, _)| name.starts_with(prefix));
     let own =
-        variables().filter_map(|(name, value)| Some((name.strip_prefix(prefix)?.into(), value)));
-    let settings = (root.to_owned(), purpose, patience(TIMEOUT), own.collect());
+        own.map(|(name, value)| check(&name, value.trim()).map(|()| (name, value.trim().into())));
+    let settings = (root.to_owned(), purpose, patience(TIMEOUT), own.collect::<io::Result<_>>()?);
     if let Some(client) = lock(&CLIENTS).get(&settings) {
         return Ok(client.clone());
     }
     let client = run(async { build(root, purpose, settings.2, &settings.3) })?;
     lock(&CLIENTS).insert(settings, client.clone());
     Ok(client)
+}
+
+/// Refuses the values on which object_store would panic as it signs a request.
+fn check(name: &str, value: &str) -> io::Result<()> {
+    const ENDPOINTS: [&str; 5] = [
+        "AWS_ENDPOINT",
+        "AWS_ENDPOINT_URL",
+        "AWS_ENDPOINT_URL_S3",
+        "AZURE_ENDPOINT",
+        "AZURE_STORAGE_ENDPOINT",
+    ];
+    let is_web = |url: reqwest::Url| ["http", "https"].contains(&url.scheme());
+    let fault = if ENDPOINTS.contains(&name) && !value.parse().is_ok_and(is_web) {
+        "is no URL that starts with http:// or https://"
+    } else if !name.starts_with("GOOGLE_")
+        && !name.contains("CERTIFICATE")
+        && value.contains(char::is_control)
+    {
+        "has a control character"
+    } else {
+        return Ok(());
+    };
+    Err(io::Error::new(ErrorKind::InvalidInput, format!("{name} {fault}")))
 }
 
 fn build(
@@ -62,7 +87,9 @@ fn build(
     let patience = if purpose == Purpose::Read { patience } else { 10 * patience };
     let mut options = ClientOptions::new().with_timeout_disabled().with_read_timeout(patience);
     for (name, value) in variables {
-        if let Ok(key) = name.to_ascii_lowercase().parse() {
+        if let Some(key) =
+            name.split_once('_').and_then(|(_, name)| name.to_ascii_lowercase().parse().ok())
+        {
             options = options.with_config(key, value);
         }
     }
@@ -77,7 +104,12 @@ fn build(
     };
     macro_rules! builder {
         ($name:ident) => {
-            $name::from_env().with_url(root).with_client_options(options).with_retry(retry)
+            (variables.iter())
+                .filter_map(|(name, value)| Some((name.to_ascii_lowercase().parse().ok()?, value)))
+                .fold($name::from_env(), |builder, (key, value)| builder.with_config(key, value))
+                .with_url(root)
+                .with_client_options(options)
+                .with_retry(retry)
         };
     }
     Ok(match &root[..2] {

@@ -255,7 +255,7 @@ impl Download for HubFile {
         &self.ranges
     }
 
-    fn download(&self, report: &dyn Fn(u64) -> Result<()>) -> Result<LocalFile> {
+    fn download(&self, report: &dyn Fn(u64) -> Result<()>) -> Result<Option<LocalFile>> {
         self.entry.fill(&self.ranges.remote, report)
     }
 }

@@ -6,11 +6,11 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, ErrorKind, Write};
-use std::mem;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
+use std::{mem, thread};
 
-use object_store::{MultipartUpload, ObjectStoreExt, PutMode, PutPayload};
+use object_store::{MultipartUpload, ObjectMeta, ObjectStoreExt, PutMode, PutPayload};
 use tokio::task::JoinHandle;
 
 use super::bucket::{Bucket, object_path};
@@ -30,6 +30,8 @@ const PARTS_IN_FLIGHT: usize = 6;
 /// A shard that no index lists is a killed save's once it is this old.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
+const RIVAL_GIVES_WAY_WITHIN: Duration = Duration::from_secs(3);
+
 pub(super) struct Upload<'a> {
     bucket: &'a Bucket,
     folder: String,
@@ -47,14 +49,21 @@ impl<'a> Upload<'a> {
         format!("{}/{name}", self.folder).trim_start_matches('/').into()
     }
 
-    /// The keys of the single file, and of each index that a reader looks for.
-    fn heads(&self) -> Vec<String> {
-        let paths = [self.target.file(), self.target.index()].into_iter();
-        paths.chain(self.target.other_index()).map(|path| self.key(path)).collect()
+    fn file(&self) -> String {
+        self.key(self.target.file())
+    }
+
+    /// The keys of each index that a reader looks for.
+    fn indexes(&self) -> Vec<String> {
+        let paths = [self.target.index()].into_iter().chain(self.target.other_index());
+        paths.map(|path| self.key(path)).collect()
     }
 
     pub fn check_replaceable(&self) -> io::Result<()> {
-        if self.target.may_replace { Ok(()) } else { self.check_absent(&self.heads()) }
+        if self.target.may_replace {
+            return Ok(());
+        }
+        self.check_absent(&[self.file()]).and_then(|()| self.check_absent(&self.indexes()))
     }
 
     fn check_absent(&self, keys: &[String]) -> io::Result<()> {
@@ -68,70 +77,97 @@ impl<'a> Upload<'a> {
 
     pub fn run(&self, files: Files<'_>) -> Result<()> {
         let Files { least_lens, sharded, write, index, wait_for_turn } = files;
-        let (mut others, suffix) = (self.heads(), format!("-{:08x}", random() as u32));
-        let head = others.remove(usize::from(sharded));
+        let suffix = format!("-{:08x}", random() as u32);
         let names = self.target.shard_names(if sharded { least_lens.len() } else { 0 }, &suffix);
-
-        let mut unlisted = Unlisted(self.bucket, Vec::new());
+        let mut unlisted = Unlisted { bucket: self.bucket, keys: Vec::new() };
         for (n, name) in names.iter().enumerate() {
             let mut shard = ObjectWriter::new(self.bucket, self.key(name), least_lens[n], true)?;
             write(n, &mut shard)?;
-            unlisted.1.push(self.key(name));
+            unlisted.keys.push(self.key(name));
             shard.finish()?;
         }
-        let len = if sharded { 0 } else { least_lens[0] };
-        let mut out = ObjectWriter::new(self.bucket, head.clone(), len, self.target.may_replace)?;
-        match sharded {
-            true => out.write_all(index(&names)?.as_bytes())?,
-            false => write(0, &mut out)?,
-        }
+        let head = if sharded { self.key(self.target.index()) } else { self.file() };
+        let mut start_head = || {
+            let len = if sharded { 0 } else { least_lens[0] };
+            let mut out =
+                ObjectWriter::new(self.bucket, head.clone(), len, self.target.may_replace)?;
+            match sharded {
+                true => out.write_all(index(&names)?.as_bytes())?,
+                false => write(0, &mut out)?,
+            }
+            Ok::<_, Error>(out)
+        };
+        let out = start_head()?;
         wait_for_turn()?;
-        let earlier = self.earlier_shards()?;
+        let earlier = self.look()?;
+
         // From here on a failure may be of the answer alone, and the index may need these.
-        let shards = mem::take(&mut unlisted.1);
+        let shards = mem::take(&mut unlisted.keys);
         self.bucket.forget();
         match out.finish() {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                if !self.earlier_shards()?.iter().any(|name| names.contains(name)) {
-                    unlisted.1 = shards;
+                if !self.look()?.shards.iter().any(|name| names.contains(name)) {
+                    unlisted.keys = shards;
                     return Err(self.exists(&head).into());
                 }
             }
             finished => finished?,
         }
         if !self.target.may_replace {
-            // A racing save of the other form has a condition on another key.
-            let give_way = |_: &_| unlisted.1 = [vec![head], shards].concat();
-            return Ok(self.check_absent(&others).inspect_err(give_way)?);
+            let give_way = |_: &_| unlisted.keys = [vec![head.clone()], shards].concat();
+            return Ok(self.check_no_rival(sharded).inspect_err(give_way)?);
         }
-        for (n, other) in others.iter().enumerate() {
+
+        if sharded {
             // The single file hides the index. Once that is gone, the new checkpoint is in place.
-            let left =
-                if sharded && n == 0 { CheckpointLeft::Earlier } else { CheckpointLeft::New };
-            let removed = self.bucket.head(other).and_then(|found| match found {
-                Some(_) => self.bucket.remove(other),
-                None => Ok(()),
-            });
-            removed.map_err(|error| Error::from(error).leaving(left))?;
+            earlier.file.iter().try_for_each(|file| self.remove_unchanged(file))?;
+            // A racing save of one file may have taken this index for the one before it.
+            if earlier.file.is_some() && self.bucket.head(&head)?.is_none() {
+                start_head()?.finish()?;
+            }
+        } else if earlier.may_be_switching() {
+            return Ok(());
         }
-        unlisted.1.extend(earlier.iter().map(|name| self.key(name)));
-        unlisted.1.extend(self.abandoned_shards(&names).unwrap_or_default());
+        let mut stale = earlier.indexes.iter().filter(|index| index.location.as_ref() != head);
+        let removed = stale.try_for_each(|index| self.remove_unchanged(index));
+        removed.map_err(|error| Error::from(error).leaving(CheckpointLeft::New))?;
+        unlisted.keys.extend(earlier.shards.iter().map(|name| self.key(name)));
+        unlisted.keys.extend(self.abandoned_shards(&names).unwrap_or_default());
         Ok(())
     }
 
-    /// The names of the checkpoint's own shards that its index lists now.
-    fn earlier_shards(&self) -> Result<BTreeSet<String>> {
-        let mut names = BTreeSet::new();
-        for key in &self.heads()[1..] {
-            let Some(meta) = self.bucket.head(key)? else { continue };
-            match Index::read(&self.bucket.input(meta, key)?) {
-                Ok(index) => names.extend(index.weight_map.into_values()),
+    /// A racing save of the other form has its condition on another key. If each finds the other, the
+    /// single file gives way at once and the index waits for that, as on a disk.
+    fn check_no_rival(&self, sharded: bool) -> io::Result<()> {
+        if !sharded {
+            return self.check_absent(&self.indexes());
+        }
+        let deadline = Instant::now() + RIVAL_GIVES_WAY_WITHIN;
+        while self.bucket.head(&self.file())?.is_some() && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(50));
+        }
+        self.check_absent(&[self.file()])
+    }
+
+    /// Spares what a racing save has put in the object's place.
+    fn remove_unchanged(&self, seen: &ObjectMeta) -> io::Result<()> {
+        let key = seen.location.as_ref();
+        if self.bucket.head(key)?.as_ref() == Some(seen) { self.bucket.remove(key) } else { Ok(()) }
+    }
+
+    fn look(&self) -> Result<Earlier> {
+        let (mut indexes, mut shards) = (Vec::new(), BTreeSet::new());
+        for key in self.indexes() {
+            let Some(meta) = self.bucket.head(&key)? else { continue };
+            match Index::read(&self.bucket.input(meta.clone(), &key)?) {
+                Ok(index) => shards.extend(index.weight_map.into_values()),
                 // Only space is lost.
                 Err(error) => log::warn!("the earlier shards stay: {error}"),
             }
+            indexes.push(meta);
         }
-        names.retain(|name| is_shard_of(name, &self.target.name));
-        Ok(names)
+        shards.retain(|name| is_shard_of(name, &self.target.name));
+        Ok(Earlier { indexes, shards, file: self.bucket.head(&self.file())? })
     }
 
     /// Old shards with a suffix such as a save gives them. Only a sharded save looks for them.
@@ -152,13 +188,34 @@ impl<'a> Upload<'a> {
     }
 }
 
+/// What is at the target just before a commit.
+struct Earlier {
+    file: Option<ObjectMeta>,
+    indexes: Vec<ObjectMeta>,
+    /// The names of the checkpoint's own shards that those list.
+    shards: BTreeSet<String>,
+}
+
+impl Earlier {
+    /// Whether a sharded save may have put its index there, and be about to remove the single file.
+    fn may_be_switching(&self) -> bool {
+        let age = |index: &ObjectMeta| {
+            SystemTime::from(index.last_modified).elapsed().unwrap_or_default()
+        };
+        self.file.is_some() && self.indexes.iter().any(|index| age(index) < ABANDONED_AFTER)
+    }
+}
+
 /// Objects that no checkpoint needs. They are removed when this is dropped.
-struct Unlisted<'a>(&'a Bucket, Vec<String>);
+struct Unlisted<'a> {
+    bucket: &'a Bucket,
+    keys: Vec<String>,
+}
 
 impl Drop for Unlisted<'_> {
     fn drop(&mut self) {
-        if let Err(error) = self.1.iter().try_for_each(|key| self.0.remove(key)) {
-            log::warn!("cannot remove unused shards from {}: {error}", self.0.root);
+        if let Err(error) = self.keys.iter().try_for_each(|key| self.bucket.remove(key)) {
+            log::warn!("cannot remove unused shards from {}: {error}", self.bucket.root);
         }
     }
 }

@@ -52,7 +52,10 @@ impl Data {
                 Error::new(cause.kind(), format!("a packed tensor could not be copied: {cause}"))
             }
             Self::Offloaded(Some(_)) => {
-                err!(Unfilled, "the tensor is placed on `disk`; get it through `Prefetch::layers`")
+                err!(
+                    Unfilled,
+                    "the tensor is placed on `disk`; get it through `Prefetch::layers`, or `place` it on a device and load it"
+                )
             }
             Self::Offloaded(None) => err!(
                 Unfilled,

@@ -62,7 +62,10 @@ pub(super) fn units(leaves: &[Item], unsplit: &[String]) -> Result<Vec<Unit>> {
     for (index, item) in leaves.iter().enumerate() {
         if !item.tensor.has_shape() {
             let path = Quoted(item.path());
-            bail!(Unfilled, "{path} has no shape to plan with; make it with `lazy`");
+            bail!(
+                Unfilled,
+                "{path} has no shape to plan with; give it one with `lazy(shape)`, or plan with `StateDict::scan` of the checkpoint"
+            );
         }
         for name in &item.names {
             let mut bonds = Vec::from_iter(name.unsplit.map(Bond::Node));

@@ -13,6 +13,7 @@ use anyhow::{Result, ensure};
 use memmap2::{Advice, MmapMut};
 use safetensors::SafeTensors;
 
+use crate::bucket::Object;
 use crate::fingerprint::expected_bytes;
 use crate::job::{Job, Sample, Work};
 use crate::os;
@@ -23,6 +24,8 @@ const HUGE_PAGE: usize = 2 << 20;
 const BLOCK: usize = 256 << 10;
 /// Reads in flight when the file is not cached.
 const QUEUE_DEPTH: usize = 16;
+/// The size of a ranged request.
+const REQUEST: usize = 16 << 20;
 const WRITE_CHUNK: usize = 8 << 20;
 
 pub fn run(job: &Job) -> Result<Sample> {
@@ -42,7 +45,7 @@ pub fn run(job: &Job) -> Result<Sample> {
             let file = read(job, len, cores)?;
             let source = &file.bytes()[start..];
             job.time(|| {
-                Region::fill(source.len(), cores, |offset, out, _| {
+                Region::new(source.len())?.fill(HUGE_PAGE, cores, |offset, out, _| {
                     out.copy_from_slice(&source[offset..][..out.len()]);
                     Ok(())
                 })
@@ -52,18 +55,35 @@ pub fn run(job: &Job) -> Result<Sample> {
             let file = read(job, len, cores)?;
             return job.time_save(|| Ok(write(job, file.bytes())?));
         }
+        Work::InPlace => {
+            let mut region = Region::new(len)?;
+            region.bytes_mut().fill(1);
+            job.time(|| read_into(region, job, cores))?
+        }
+        Work::Sharded => job.time(|| read(job, len / 2, cores))?,
+        Work::LoadS3 => job.time(|| {
+            let object = Object::new(&job.url)?;
+            Region::new(len)?.fill(REQUEST, 8, |offset, out, _| {
+                object.read_at(offset, out).map_err(io::Error::other)
+            })
+        })?,
         _ if job.cold => job.time(|| read_direct(job, len))?,
         _ => job.time(|| read(job, len, cores))?,
     };
 
     let file = os::map(&job.source)?;
-    ensure!(region.bytes() == &*expected_bytes(&file[start..], job.work), "the bytes are wrong");
+    let end = if job.work == Work::Sharded { len / 2 } else { len };
+    ensure!(region.bytes() == &*expected_bytes(&file[start..end], job.work), "the bytes are wrong");
     Ok(sample)
 }
 
 fn read(job: &Job, len: usize, threads: usize) -> Result<Region> {
+    read_into(Region::new(len)?, job, threads)
+}
+
+fn read_into(region: Region, job: &Job, threads: usize) -> Result<Region> {
     let file = File::open(&job.source)?;
-    Region::fill(len, threads, |offset, out, _| {
+    region.fill(HUGE_PAGE, threads, |offset, out, _| {
         for (index, block) in out.chunks_mut(BLOCK).enumerate() {
             file.read_exact_at(block, (offset + index * BLOCK) as u64)?;
             if matches!(job.work, Work::LoadTorch | Work::LoadNumpy) {
@@ -78,9 +98,11 @@ fn read(job: &Job, len: usize, threads: usize) -> Result<Region> {
 fn read_direct(job: &Job, len: usize) -> Result<Region> {
     let file = File::options().read(true).custom_flags(libc::O_DIRECT).open(&job.source)?;
     // Direct reads are of whole pages, and so the last one comes back short.
-    let region = Region::fill(len.next_multiple_of(PAGE), QUEUE_DEPTH, |offset, out, _| {
-        file.read_at(out, offset as u64).map(drop)
-    })?;
+    let region = Region::new(len.next_multiple_of(PAGE))?.fill(
+        HUGE_PAGE,
+        QUEUE_DEPTH,
+        |offset, out, _| file.read_at(out, offset as u64).map(drop),
+    )?;
     Ok(Region { len, ..region })
 }
 
@@ -93,7 +115,7 @@ fn read_narrowed(
     narrow: fn(&[u32], &mut [u16]),
 ) -> Result<Region> {
     let file = File::open(&job.source)?;
-    Region::fill((end - start) / 2, threads, |offset, out, scratch| {
+    Region::new((end - start) / 2)?.fill(HUGE_PAGE, threads, |offset, out, scratch| {
         for (index, out) in out.chunks_mut(BLOCK / 2).enumerate() {
             scratch.resize(out.len() / 2, 0);
             let from = start + 2 * offset + index * BLOCK;
@@ -127,38 +149,43 @@ struct Region {
 }
 
 impl Region {
-    /// Has threads call `fill(offset, out, scratch)` on a huge page each, so that none waits for
-    /// another's fault.
+    fn new(len: usize) -> Result<Self> {
+        if len < HUGE_PAGE {
+            return Ok(Self { map: MmapMut::map_anon(len)?, start: 0, len });
+        }
+        let map = MmapMut::map_anon(len + 2 * HUGE_PAGE)?;
+        map.advise(Advice::HugePage)?;
+        Ok(Self { start: map.as_ptr().align_offset(HUGE_PAGE), map, len })
+    }
+
+    /// Has threads call `fill(offset, out, scratch)` on `step` bytes each. That is whole huge pages,
+    /// so that none waits for another's fault.
     fn fill(
-        len: usize,
+        mut self,
+        step: usize,
         threads: usize,
         fill: impl Fn(usize, &mut [u8], &mut Vec<u32>) -> io::Result<()> + Sync,
     ) -> Result<Self> {
-        let (mut map, start) = if len < HUGE_PAGE {
-            (MmapMut::map_anon(len)?, 0)
-        } else {
-            let map = MmapMut::map_anon(len + 2 * HUGE_PAGE)?;
-            map.advise(Advice::HugePage)?;
-            let start = map.as_ptr().align_offset(HUGE_PAGE);
-            (map, start)
-        };
-
-        let pages = Mutex::new(map[start..][..len].chunks_mut(HUGE_PAGE).enumerate());
+        let threads = threads.min(self.len.div_ceil(step));
+        let pages = Mutex::new(self.bytes_mut().chunks_mut(step).enumerate());
         let next = || pages.lock().ok()?.next();
         let work = || {
             let mut scratch = Vec::new();
             std::iter::from_fn(next).try_for_each(|(index, out)| {
                 os::populate(out);
-                fill(index * HUGE_PAGE, out, &mut scratch)
+                fill(index * step, out, &mut scratch)
             })
         };
         thread::scope(|scope| {
-            let threads = threads.min(len.div_ceil(HUGE_PAGE));
             let others: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
             work()?;
             others.into_iter().try_for_each(|other| other.join().expect("a thread panicked"))
         })?;
-        Ok(Self { map, start, len })
+        Ok(self)
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.map[self.start..][..self.len]
     }
 
     fn bytes(&self) -> &[u8] {

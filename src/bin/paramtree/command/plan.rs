@@ -52,6 +52,9 @@ pub struct Plan {
 
 fn budget(text: &str) -> Result<(Device, u64)> {
     let (device, size) = text.split_once('=').ok_or(Error::other("write it as cuda:0=10GiB"))?;
+    if device == "disk" {
+        return Err(Error::other("the disk has no budget; pass --disk"));
+    }
     // In a `device_map`, a bare number is `cuda:N`.
     let device = device.parse().map_or_else(|_| device.parse(), |n| Device::new("cuda", n))?;
     Ok((device, size.parse::<ByteSize>()?.bytes()))

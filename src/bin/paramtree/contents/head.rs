@@ -14,19 +14,25 @@ impl Contents {
         let config = String::from_utf8_lossy(&config);
         let config: Value =
             serde_json::from_str(config.trim_start_matches('\u{feff}')).unwrap_or_default();
-        let Some(head) = head_of(&config).and_then(|head| self.load.key_for(head)) else {
-            return Ok(());
-        };
-
         let is_embedding = |key: &&str| {
             let name = key.strip_suffix(".weight").and_then(|layer| layer.rsplit('.').next());
             name.is_some_and(|name| EMBEDDINGS.contains(&name))
         };
         let embedding = self.dict.keys().filter(is_embedding).min_by_key(|key| key.len());
-        match embedding.map(str::to_owned).filter(|_| !self.dict.contains_key(&head)) {
-            Some(embedding) => self.dict.tie(head, &embedding),
-            None => Ok(()),
+        let Some(embedding) = embedding.map(str::to_owned) else { return Ok(()) };
+
+        let head = head_of(&config).and_then(|head| self.load.key_for(head));
+        let mut aliases = Vec::from_iter(head.map(String::from));
+        // Both halves of T5, BART and their kind have a name for it too.
+        if let Some(outer) = embedding.strip_suffix("shared.weight") {
+            let halves = ["encoder.", "decoder."].map(|half| format!("{outer}{half}"));
+            let is_there = |half: &&String| self.dict.keys().any(|key| key.starts_with(*half));
+            let halves =
+                halves.iter().filter(is_there).filter(|_| config["model_type"].is_string());
+            aliases.extend(halves.map(|half| format!("{half}embed_tokens.weight")));
         }
+        aliases.retain(|alias| !self.dict.contains_key(alias));
+        aliases.into_iter().try_for_each(|alias| self.dict.tie(alias, &embedding))
     }
 }
 

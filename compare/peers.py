@@ -1,7 +1,9 @@
-"""Takes one of PyTorch's samples. It mirrors `src/job.rs` and `src/fingerprint.rs`."""
+"""Takes one sample of a Python peer. It mirrors `src/job.rs` and `src/fingerprint.rs`."""
 
 import argparse
 import gc
+import importlib
+import importlib.metadata
 import json
 import mmap
 import os
@@ -14,15 +16,25 @@ from typing import TypedDict, TypeVar
 
 import numpy
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 T = TypeVar("T")
 Tensors = dict[str, torch.Tensor]
+OPEN_FILES: list[object] = []
+PACKAGES = {
+    "Pytorch": "torch",
+    "Runai": "runai_model_streamer",
+    "Fastsafetensors": "fastsafetensors",
+    "Ztensor": "ztensor",
+}
 
 
 class Job(TypedDict):
+    contender: str
     work: str
     source: str
+    url: str
     output: str
     reclaim: int
     expected: int
@@ -68,7 +80,8 @@ def verify(job: Job, tensors: Tensors) -> None:
         fingerprint += zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, label)
     if fingerprint != job["expected"]:
         raise SystemExit("the tensors differ from the file's")
-    if os.path.realpath(job["source"]) in Path("/proc/self/maps").read_text():
+    maps = Path("/proc/self/maps").read_text()
+    if job["work"] != "Map" and os.path.realpath(job["source"]) in maps:
         raise SystemExit("the file is still mapped")
 
 
@@ -89,8 +102,38 @@ def load(job: Job) -> Tensors:
             return copies(load_file(source), torch.bfloat16)
         case "CastF16":
             return copies(load_file(source), torch.float16)
+        case "Map":
+            return load_file(source)
+        case "Transposed":
+            return {
+                key: it.t().contiguous() if key.startswith("h.") and it.ndim == 2 else it.clone()
+                for key, it in load_file(source).items()
+            }
+        case "Sharded":
+            with safe_open(source, "pt") as file:
+                parts = {key: file.get_slice(key) for key in file.offset_keys()}
+                return {key: it[: (it.get_shape()[0] + 1) // 2].clone() for key, it in parts.items()}
         case _:
             return copies(load_file(source))
+
+
+def load_dedicated(job: Job) -> Tensors:
+    package, source = importlib.import_module(PACKAGES[job["contender"]]), job["source"]
+    match job["contender"]:
+        case "Runai":
+            with package.SafetensorsStreamer() as streamer:
+                streamer.stream_file(job["url"] if job["work"] == "LoadS3" else source)
+                return dict(streamer.get_tensors())
+        case "Fastsafetensors":
+            # Its tensors point into a buffer of the file's, so that stays open.
+            file = package.fastsafe_open([source], nogds=True, device="cpu")
+            OPEN_FILES.append(file)
+            return {key: file.get_tensor(key) for key in list(file.keys())}
+        case _:
+            with package.open(source) as file:
+                if job["work"] == "Map":
+                    return {it.name: torch.from_dlpack(it) for it in file.values()}
+                return {it.name: torch.from_dlpack(it).clone() for it in file.values()}
 
 
 def save(job: Job, tensors: Tensors) -> None:
@@ -111,7 +154,15 @@ def layers(tensors: Tensors) -> torch.nn.Module:
 
 
 def run(job: Job) -> Sample:
+    importlib.import_module(PACKAGES[job["contender"]])
     match job["work"]:
+        case _ if job["contender"] != "Pytorch":
+            tensors, sample = timed(job, lambda: load_dedicated(job))
+        case "InPlace":
+            tensors = {key: torch.ones_like(it) for key, it in load_file(job["source"]).items()}
+            _, sample = timed(
+                job, lambda: [tensors[key].copy_(it) for key, it in load_file(job["source"]).items()]
+            )
         case "Move":
             source = load(job)
             tensors, sample = timed(job, lambda: copies(source))
@@ -136,9 +187,13 @@ def run(job: Job) -> Sample:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--version", action="version", version=f"PyTorch {torch.__version__}")
-    parser.add_argument("--job", type=json.loads, required=True)
-    print(json.dumps(run(parser.parse_args().job)))
+    parser.add_argument("--version", type=json.loads)
+    parser.add_argument("--job", type=json.loads)
+    options = parser.parse_args()
+    if options.version:
+        print(PACKAGES[options.version], importlib.metadata.version(PACKAGES[options.version]))
+    else:
+        print(json.dumps(run(options.job)))
 
 
 if __name__ == "__main__":

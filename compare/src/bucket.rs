@@ -1,0 +1,48 @@
+//! The object that the S3 row loads.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use futures_util::TryStreamExt;
+use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::{GetOptions, ObjectStore, ObjectStoreExt, WriteMultipart};
+use tokio::runtime::Runtime;
+
+use crate::os;
+
+pub struct Object {
+    runtime: Runtime,
+    store: AmazonS3,
+    path: object_store::path::Path,
+}
+
+impl Object {
+    pub fn new(url: &str) -> Result<Self> {
+        let path = url.splitn(4, '/').nth(3).context("expected s3://bucket/path")?.into();
+        let store = AmazonS3Builder::from_env().with_url(url).build()?;
+        Ok(Self { runtime: Runtime::new()?, store, path })
+    }
+
+    pub fn upload(&self, file: &Path) -> Result<()> {
+        self.runtime.block_on(async {
+            let mut upload = WriteMultipart::new(self.store.put_multipart(&self.path).await?);
+            for part in os::map(file)?.chunks(5 << 20) {
+                upload.wait_for_capacity(4).await?;
+                upload.write(part);
+            }
+            Ok(upload.finish().await.map(drop)?)
+        })
+    }
+
+    /// One ranged request.
+    pub fn read_at(&self, offset: usize, mut out: &mut [u8]) -> Result<()> {
+        let range = GetOptions::new().with_range(Some(offset as u64..(offset + out.len()) as u64));
+        self.runtime.block_on(async {
+            let mut body = self.store.get_opts(&self.path, range).await?.into_stream();
+            while let Some(bytes) = body.try_next().await? {
+                std::io::Write::write_all(&mut out, &bytes)?;
+            }
+            Ok(())
+        })
+    }
+}
