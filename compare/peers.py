@@ -190,6 +190,10 @@ def main() -> None:
     parser.add_argument("--version", type=json.loads)
     parser.add_argument("--job", type=json.loads)
     options = parser.parse_args()
+    if endpoint := os.environ.get("AWS_ENDPOINT"):  # Run:ai knows it by other names.
+        os.environ["AWS_ENDPOINT_URL"] = os.environ["RUNAI_STREAMER_S3_ENDPOINT"] = endpoint
+        os.environ["RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING"] = "0"
+        os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     if options.version:
         print(PACKAGES[options.version], importlib.metadata.version(PACKAGES[options.version]))
     else:

@@ -21,9 +21,9 @@ pub(crate) trait Filler: Sync {
     /// Writes the pieces to `out`, which is page-locked if `pinned`.
     fn fill(&self, pieces: &[Piece], out: &mut [u8], pinned: bool) -> Result<()>;
 
-    /// Whether a large item is best filled in one piece, where its memory is the host's.
-    fn wants_whole(&self, _item: usize) -> bool {
-        false
+    /// The least that is worth filling at once of a large item, where its memory is the host's.
+    fn least_piece(&self, _item: usize) -> usize {
+        0
     }
 
     /// How many threads to run, if that is not a matter of cores.
@@ -126,10 +126,10 @@ fn plan_jobs<'a>(
 ) -> Vec<Job<'a>> {
     let mut jobs: Vec<Job<'a>> = Vec::new();
     for (slab, buffer) in slabs.iter().zip(buffers) {
-        let is_whole = slab.len > tuning.chunk_bytes
-            && buffer.memory().is_host()
-            && filler.wants_whole(slab.pieces[0].item);
-        let chunk_bytes = if is_whole { slab.len } else { tuning.chunk_bytes };
+        let chunk_bytes = match slab.len > tuning.chunk_bytes && buffer.memory().is_host() {
+            true => filler.least_piece(slab.pieces[0].item).clamp(tuning.chunk_bytes, slab.len),
+            false => tuning.chunk_bytes,
+        };
         let sinks = Sink::all(buffer, chunk_bytes);
         let chunks = sinks.into_iter().enumerate().map(|(n, sink)| {
             // Only a slab of one item is ever longer than a chunk.

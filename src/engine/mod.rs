@@ -24,4 +24,4 @@ pub(crate) use progress::Observer;
 pub use progress::Progress;
 pub(crate) use refill::{pack, refill, wait_for_users};
 pub(crate) use repack::{SlabCensus, repack};
-pub(crate) use workers::join;
+pub(crate) use workers::{Slots, join, run as run_jobs};

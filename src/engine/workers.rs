@@ -1,7 +1,7 @@
 //! Running jobs on several threads.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
+use std::sync::{Condvar, Mutex};
 use std::{panic, thread};
 
 use crate::error::{Error, Result};
@@ -28,7 +28,7 @@ impl<J> Queues<J> {
 
 /// Runs every job on at most `threads` threads, this one included, and stops at the first error.
 /// `work` is told whether it runs on this thread.
-pub(super) fn run<J: Send>(
+pub(crate) fn run<J: Send>(
     jobs: Vec<J>,
     threads: usize,
     work: impl Fn(J, bool) -> Result<()> + Sync,
@@ -74,4 +74,26 @@ pub(crate) fn join<A: Send, B>(
         let joined = thread.map_or_else(|_| Ok(aside()), |thread| thread.join());
         (joined.unwrap_or_else(|payload| panic::resume_unwind(payload)), here)
     })
+}
+
+/// Lets only `count` threads at a time do something.
+pub(crate) struct Slots {
+    pub count: usize,
+    taken: Mutex<usize>,
+    freed: Condvar,
+}
+
+impl Slots {
+    pub fn new(count: usize) -> Self {
+        Self { count, taken: Mutex::new(0), freed: Condvar::new() }
+    }
+
+    pub fn with_one<T>(&self, work: impl FnOnce() -> T) -> T {
+        let is_full = |taken: &mut usize| *taken == self.count;
+        *self.freed.wait_while(lock(&self.taken), is_full).unwrap_or_else(|it| it.into_inner()) += 1;
+        let done = panic::catch_unwind(panic::AssertUnwindSafe(work));
+        *lock(&self.taken) -= 1;
+        self.freed.notify_one();
+        done.unwrap_or_else(|payload| panic::resume_unwind(payload))
+    }
 }

@@ -33,7 +33,7 @@ impl Tuning {
     }
 
     /// The most threads that one call uses, the caller's included. The default is one for each
-    /// core, up to 64.
+    /// core, up to 64, and 16 for a file that is not in the page cache.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads.max(1)), ..self }
     }
@@ -63,6 +63,11 @@ impl Tuning {
     /// How many threads to use for work that could keep `useful` of them busy.
     pub(crate) fn threads_for(self, useful: usize) -> usize {
         if useful <= 1 { 1 } else { useful.min(self.threads.unwrap_or_else(|| CORES.min(64))) }
+    }
+
+    /// How many threads to use for work that mostly waits, and so needs no core for each.
+    pub(crate) fn at_most(self, wanted: usize) -> usize {
+        self.threads.map_or(wanted, |most| most.min(wanted))
     }
 
     pub(crate) fn ring_len(self) -> usize {

@@ -176,6 +176,11 @@ impl Input {
         Some(self.reader()?.requests_in_flight()?.clamp(1, 256))
     }
 
+    /// Whether it is a local file whose byte at `offset` is known not to be in the page cache.
+    pub fn waits_for_disk(&self, offset: u64) -> bool {
+        self.file().is_some_and(|file| file.waits_for_disk(self.start.saturating_add(offset)))
+    }
+
     pub fn len(&self) -> u64 {
         self.len
     }

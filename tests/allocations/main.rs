@@ -127,3 +127,21 @@ fn small_tensors_cost_little_bookkeeping() {
         assert!(allocations <= most.0 && bytes <= most.1, "{work}: {allocations} of {bytes} bytes");
     }
 }
+
+#[test]
+fn a_transposed_tensor_is_not_held_twice() -> paramtree::Result<()> {
+    use paramtree::{AnyTensor, DType, Load, StateDict, ndarray::Array2};
+    let matrix = Array2::from_shape_fn((1501, 2003), |(row, column)| (row * 2003 + column) as f32);
+    let folder = tempfile::tempdir()?;
+    vec![Tensor::from(matrix.clone())].save(&folder)?;
+    for dtype in [DType::F32, DType::F64] {
+        let mut model = StateDict::from_iter([("0", AnyTensor::lazy(dtype, &[2003, 1501]))]);
+        let before = BYTES.get();
+        model.load(Load::new(&folder).transpose("0"))?;
+        // On Linux the tensor's own memory is not the allocator's.
+        let own = if cfg!(target_os = "linux") { 0 } else { model["0"].byte_len() };
+        assert!(BYTES.get() - before < own + (4 << 20), "{}", BYTES.get() - before);
+        assert!(model.cast(DType::F32)?["0"].view::<f32>()? == matrix.t().into_dyn());
+    }
+    Ok(())
+}

@@ -192,3 +192,14 @@ fn the_reader_decides_how_many_requests_are_in_flight() {
         assert_eq!(*now_and_most.0.lock().unwrap(), [0, wanted]);
     }
 }
+
+#[test]
+fn tensors_that_share_a_chunk_and_lie_apart_are_fetched_side_by_side() {
+    let model = layers(20, 1 << 16);
+    let (inner, now_and_most) = (serving(&model, "m.safetensors"), Arc::default());
+    let reader = Slow { inner, wanted: 4, now_and_most: Arc::clone(&now_and_most) };
+    let load = Load::new(Checkpoint::from_reader("m.safetensors", reader).unwrap());
+    let dict = StateDict::read(load.only("{0..9}")).unwrap();
+    assert!((0..10).all(|n| dict[&*n.to_string()] == *model[n]));
+    assert_eq!(*now_and_most.0.lock().unwrap(), [0, 4]);
+}

@@ -83,7 +83,7 @@ fn numbered_states_map_to_paths_and_back() -> Outcome {
         let ours = groups.from_torch(&theirs)?;
         assert_eq!(ours["exp_avg.b"], optimizer()?["exp_avg.b"]);
         let settings: serde_json::Value = ours.value("param_groups")?.unwrap_or_default();
-assert_eq!((ours.value("step")?, &settings[1]["lr"]), (Some(5), &json!(0.2)));
+        assert_eq!((ours.value("step")?, &settings[1]["lr"]), (Some(5), &json!(0.2)));
         assert!(groups.to_torch(&ours)?.plain_values().eq(theirs.plain_values()));
     }
     Ok(())

@@ -1,19 +1,23 @@
 //! Reading many tensors at once, as one batch of the engine.
 
 use std::collections::HashMap;
+use std::mem;
 use std::ops::Range;
 use std::sync::Mutex;
 
-use super::{Reader, Recipe, Session, expansion, tensors};
+use super::{BLOCK, Reader, Recipe, Session, expansion, tensors};
 use crate::catalog::{Catalog, View};
 use crate::device::Device;
 use crate::dtype::{DType, byte_len};
-use crate::engine::{self, Filler, Observer, Piece, Request};
+use crate::engine::{self, Filler, Observer, Piece, Request, Slots};
 use crate::error::Result;
-use crate::memory::{Buffer, grow_to, lock};
+use crate::memory::{Buffer, Tuning, grow_to, lock, zeroed_vec};
 use crate::store::Input;
 use crate::tensor::AnyTensor;
 use crate::value::Plain;
+
+/// Reads that keep a disk's queue full. Direct ones would too, but leave the next load cold as well.
+const COLD_IN_FLIGHT: usize = 16;
 
 /// One tensor to read.
 #[derive(Clone, Copy)]
@@ -153,13 +157,17 @@ fn run<T>(
         requests.push(Request { device, len, in_order });
     }
     let (unfinished, scratches) = Default::default();
-    let batch = Batch { session, jobs, order, requests: &requests, unfinished, scratches };
+    let in_flight = catalog.inputs.iter().filter_map(Input::requests_in_flight).min().map(Slots::new);
+    let batch =
+        Batch { session, in_flight, jobs, order, requests: &requests, unfinished, scratches };
     let filled = fill(&batch)?;
     batch.session.verify_partly_read(jobs).map(|()| filled)
 }
 
 struct Batch<'a> {
     session: Session<'a>,
+    /// How many requests to make at once, if the inputs are remote.
+    in_flight: Option<Slots>,
     jobs: &'a [Job<'a>],
     /// The job of each item.
     order: &'a [usize],
@@ -177,7 +185,70 @@ struct Extent<'a> {
 }
 
 impl Filler for Batch<'_> {
-    fn fill(&self, mut pieces: &[Piece], out: &mut [u8], _pinned: bool) -> Result<()> {
+    fn fill(&self, pieces: &[Piece], out: &mut [u8], _pinned: bool) -> Result<()> {
+        let Some(slots) = &self.in_flight else { return self.fill_in_turn(pieces, out) };
+let runs = self.runs(pieces);
+        if runs.len() <= 1 { return slots.with_one(|| self.fill_in_turn(pieces, out)); }
+        // A model's small tensors share a chunk and lie far apart, so each takes a request.
+        let out = Mutex::new(out);
+        engine::run_jobs(runs, slots.count, |run, _| {
+            let packed = |at: &mut usize, it: &Piece| {
+                Some(Piece { at: mem::replace(at, *at + it.len), ..*it })
+            };
+            let packed: Vec<_> = run.iter().scan(0, packed).collect();
+            let mut bytes = zeroed_vec(Piece::end_of(&packed))?;
+            slots.with_one(|| self.fill_in_turn(&packed, &mut bytes))?;
+            let mut out = lock(&out);
+            for (to, from) in run.iter().zip(packed) {
+                out[to.at..][..to.len].copy_from_slice(&bytes[from.at..][..to.len]);
+            }
+            Ok(())
+        })
+    }
+
+    fn least_piece(&self, item: usize) -> usize {
+        let Job { recipe, dtype, .. } = self.jobs[self.order[item]];
+        match recipe {
+            _ if recipe.is_best_read_whole(dtype) => usize::MAX,
+            Recipe::View(view) if view.is_verbatim(dtype) => {
+                self.session.catalog.input_of(view).request_bytes() / BLOCK * BLOCK
+            }
+            _ => 0,
+        }
+    }
+
+    fn threads(&self) -> Option<usize> {
+        let remote = self.in_flight.as_ref().map(|slots| slots.count);
+remote.or_else(|| self.is_cold().then(|| Tuning::current().at_most(COLD_IN_FLIGHT)))
+    }
+}
+
+impl<'a> Batch<'a> {
+    fn job(&self, piece: &Piece) -> &'a Job<'a> {
+        &self.jobs[self.order[piece.item]]
+    }
+
+    /// Whether it is large, and its middle has to come from a disk.
+    fn is_cold(&self) -> bool {
+        let is_large = self.requests.iter().map(|it| it.len as u64).sum::<u64>() >= 32 << 20;
+        is_large && {
+            let middle = &self.jobs[self.order[self.order.len() / 2]];
+            let (input, offset) = middle.position(self.session.catalog);
+            self.session.catalog.inputs[input].waits_for_disk(offset)
+        }
+    }
+
+    /// The pieces that each request gets.
+    fn runs<'p>(&self, mut pieces: &'p [Piece]) -> Vec<&'p [Piece]> {
+        let mut run = Vec::new();
+        let next = || {
+            self.find_neighbours(pieces, &mut run);
+            pieces.split_off(..run.len().max(1))
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    fn fill_in_turn(&self, mut pieces: &[Piece], out: &mut [u8]) -> Result<()> {
         let mut scratch = lock(&self.scratches).pop().unwrap_or_default();
         let mut run = Vec::new();
         while let Some(first) = pieces.first() {
@@ -192,21 +263,6 @@ impl Filler for Batch<'_> {
         }
         lock(&self.scratches).push(scratch);
         Ok(())
-    }
-
-    fn wants_whole(&self, item: usize) -> bool {
-        let job = &self.jobs[self.order[item]];
-        job.recipe.is_best_read_whole(job.dtype)
-    }
-
-    fn threads(&self) -> Option<usize> {
-        self.session.catalog.inputs.iter().filter_map(Input::requests_in_flight).min()
-    }
-}
-
-impl<'a> Batch<'a> {
-    fn job(&self, piece: &Piece) -> &'a Job<'a> {
-        &self.jobs[self.order[piece.item]]
     }
 
     fn read_alone(&self, piece: &Piece, out: &mut [u8], scratch: &mut Vec<u8>) -> Result<()> {

@@ -40,8 +40,7 @@ pub(super) fn on(
         notes.push(format!("{key} {purpose}; the model has to apply it"));
     } else if !used.is_empty() && !unused.is_empty() && notes.is_empty() {
         notes.push(
-            "results may depend on the unused keys; add them to the model, or `grow()` it"
-                .into(),
+            "results may depend on the unused keys; add them to the model, or `grow()` it".into(),
         );
     }
     if used.is_empty() && !unused.is_empty() {
@@ -49,10 +48,7 @@ pub(super) fn on(
         if unused.iter().all(is_unnamed) {
             notes.push("the arrays have no names; `numpy.savez(path, **arrays)` keeps them".into());
         } else if missing.is_empty() {
-            notes.push(
-                "the model takes no key; a `Vec` needs its length, or `grow()`"
-                    .into(),
-            );
+            notes.push("the model takes no key; a `Vec` needs its length, or `grow()`".into());
         }
     }
     notes

@@ -94,6 +94,20 @@ impl LocalFile {
             .map(Arc::new))
     }
 
+    #[cfg(target_os = "linux")]
+    pub fn waits_for_disk(&self, offset: u64) -> bool {
+        use rustix::io::{Errno, ReadWriteFlags, preadv2};
+        let read = |file| {
+            preadv2(file, &mut [io::IoSliceMut::new(&mut [0])], offset, ReadWriteFlags::NOWAIT)
+        };
+        self.handle.as_ref().is_some_and(|file| read(file) == Err(Errno::AGAIN))
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn waits_for_disk(&self, _: u64) -> bool {
+        false
+    }
+
     /// `name` is what errors call the file.
     pub fn read_at(&self, name: &str, offset: u64, out: &mut [u8]) -> Result<()> {
         let file = match &self.handle {

@@ -95,7 +95,7 @@ impl<R: ReadAt> ReadAt for ReadAhead<R> {
     }
 
     fn request_bytes(&self) -> usize {
-        8 << 20
+        16 << 20
     }
 
     fn gap_bytes(&self) -> u64 {
