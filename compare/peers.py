@@ -112,7 +112,9 @@ def load(job: Job) -> Tensors:
         case "Sharded":
             with safe_open(source, "pt") as file:
                 parts = {key: file.get_slice(key) for key in file.offset_keys()}
-                return {key: it[: (it.get_shape()[0] + 1) // 2].clone() for key, it in parts.items()}
+                return {
+                    key: it[: (it.get_shape()[0] + 1) // 2].clone() for key, it in parts.items()
+                }
         case _:
             return copies(load_file(source))
 
@@ -161,7 +163,8 @@ def run(job: Job) -> Sample:
         case "InPlace":
             tensors = {key: torch.ones_like(it) for key, it in load_file(job["source"]).items()}
             _, sample = timed(
-                job, lambda: [tensors[key].copy_(it) for key, it in load_file(job["source"]).items()]
+                job,
+                lambda: [tensors[key].copy_(it) for key, it in load_file(job["source"]).items()],
             )
         case "Move":
             source = load(job)

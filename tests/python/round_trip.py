@@ -65,7 +65,12 @@ def main() -> None:
     model, optimizer = new_run(0)
     train(model, optimizer, range(5))
     one = torch.ones(1)
-    odd: Any = {"a": {"b": one}, "a.c": one * 2, 7: [one * 3, None, (one * 4, "x")], (1, 2): one * 5}
+    odd: Any = {
+        "a": {"b": one},
+        "a.c": one * 2,
+        7: [one * 3, None, (one * 4, "x")],
+        (1, 2): one * 5,
+    }
     odd["config"] = {"blob": b"a\xff", "none": b"", "by_float": {0.5: 1}, "by_flag": {True: 2}}
     first = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "odd": odd}
     with tempfile.TemporaryDirectory() as folder:
