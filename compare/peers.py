@@ -18,6 +18,7 @@ import numpy
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
+from torch.utils.dlpack import from_dlpack
 
 T = TypeVar("T")
 Tensors = dict[str, torch.Tensor]
@@ -134,8 +135,8 @@ def load_dedicated(job: Job) -> Tensors:
         case _:
             with package.open(source) as file:
                 if job["work"] == "Map":
-                    return {it.name: torch.from_dlpack(it) for it in file.values()}
-                return {it.name: torch.from_dlpack(it).clone() for it in file.values()}
+                    return {it.name: from_dlpack(it) for it in file.values()}
+                return {it.name: from_dlpack(it).clone() for it in file.values()}
 
 
 def save(job: Job, tensors: Tensors) -> None:
