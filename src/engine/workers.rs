@@ -1,7 +1,7 @@
 //! Running jobs on several threads.
 
 use std::collections::VecDeque;
-use std::sync::{Condvar, Mutex};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::{panic, thread};
 
 use crate::error::{Error, Result};
@@ -90,7 +90,8 @@ impl Slots {
 
     pub fn with_one<T>(&self, work: impl FnOnce() -> T) -> T {
         let is_full = |taken: &mut usize| *taken == self.count;
-        *self.freed.wait_while(lock(&self.taken), is_full).unwrap_or_else(|it| it.into_inner()) += 1;
+        let taken = self.freed.wait_while(lock(&self.taken), is_full);
+        *taken.unwrap_or_else(PoisonError::into_inner) += 1;
         let done = panic::catch_unwind(panic::AssertUnwindSafe(work));
         *lock(&self.taken) -= 1;
         self.freed.notify_one();

@@ -157,7 +157,8 @@ fn run<T>(
         requests.push(Request { device, len, in_order });
     }
     let (unfinished, scratches) = Default::default();
-    let in_flight = catalog.inputs.iter().filter_map(Input::requests_in_flight).min().map(Slots::new);
+    let in_flight =
+        catalog.inputs.iter().filter_map(Input::requests_in_flight).min().map(Slots::new);
     let batch =
         Batch { session, in_flight, jobs, order, requests: &requests, unfinished, scratches };
     let filled = fill(&batch)?;
@@ -187,8 +188,10 @@ struct Extent<'a> {
 impl Filler for Batch<'_> {
     fn fill(&self, pieces: &[Piece], out: &mut [u8], _pinned: bool) -> Result<()> {
         let Some(slots) = &self.in_flight else { return self.fill_in_turn(pieces, out) };
-let runs = self.runs(pieces);
-        if runs.len() <= 1 { return slots.with_one(|| self.fill_in_turn(pieces, out)); }
+        let runs = self.runs(pieces);
+        if runs.len() <= 1 {
+            return slots.with_one(|| self.fill_in_turn(pieces, out));
+        }
         // A model's small tensors share a chunk and lie far apart, so each takes a request.
         let out = Mutex::new(out);
         engine::run_jobs(runs, slots.count, |run, _| {
@@ -219,7 +222,7 @@ let runs = self.runs(pieces);
 
     fn threads(&self) -> Option<usize> {
         let remote = self.in_flight.as_ref().map(|slots| slots.count);
-remote.or_else(|| self.is_cold().then(|| Tuning::current().at_most(COLD_IN_FLIGHT)))
+        remote.or_else(|| self.is_cold().then(|| Tuning::current().at_most(COLD_IN_FLIGHT)))
     }
 }
 
