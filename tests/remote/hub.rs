@@ -76,6 +76,8 @@ pub fn start() -> String {
                 (Some(_), _) => response(404, "x-error-code: RevisionNotFound\r\n", b""),
                 (None, _) => response(404, "x-error-code: RepoNotFound\r\n", b""),
             },
+            ["api", _, _, "mirrored", "tree", "main", _] => json(commit_of("mirrored", "1").0),
+            ["api", _, _, "mirrored", "tree", ..] => response(404, "", b""),
             ["api", _, _, name, "tree", commit, _] => json(commit_of(name, commit).0),
             [_, "gated", ..] => response(403, "x-error-code: GatedRepo\r\n", b""),
             [_, _, "resolve", _, "config.json"] => ranged(request, "", CONFIG),
@@ -169,6 +171,12 @@ fn a_cache_that_cannot_be_written_is_done_without() -> Outcome {
     assert!(convert.env("HF_HUB_CACHE", file.path().join("hub")).output()?.status.success());
     assert_holds(copy.to_str().unwrap(), &model(0, 2, 1000));
     Ok(())
+}
+
+#[test]
+fn a_mirror_that_lists_only_branches_serves() {
+    let dict = model(0, 2, 4);
+    assert_holds(&publish("mirrored", &dict), &dict);
 }
 
 #[test]

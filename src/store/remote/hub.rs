@@ -136,18 +136,33 @@ impl Api {
         }
 
         let api = below(&self.endpoint, ["api", "models"].into_iter().chain(self.model.split('/')));
-        let (Revision { sha }, _) =
-            self.json(&below(&api, ["revision", revision])).map_err(explain)?;
-        let mut first = below(&api, ["tree", &sha]);
-        first.set_query(Some("recursive=true&expand=false"));
-        let (mut files, mut next) = (BTreeMap::new(), Some(first));
-        for _ in 0..PAGES {
-            let Some(url) = next else { break };
-            let items: Vec<Item>;
-            (items, next) = self.json(&url)?;
-            let items = items.into_iter().filter(|item| item.r#type == "file");
-            files.extend(items.map(|item| (item.path, item.lfs.or(Some(item.content)))));
-        }
+        let commit = || {
+            let (Revision { sha }, _) =
+                self.json(&below(&api, ["revision", revision])).map_err(explain)?;
+            Ok::<_, io::Error>(sha)
+        };
+        let list = |name: &str| {
+            let mut first = below(&api, ["tree", name]);
+            first.set_query(Some("recursive=true&expand=false"));
+            let (mut files, mut next) = (BTreeMap::new(), Some(first));
+            for _ in 0..PAGES {
+                let Some(url) = next else { break };
+                let items: Vec<Item>;
+                (items, next) = self.json(&url)?;
+                let items = items.into_iter().filter(|item| item.r#type == "file");
+                files.extend(items.map(|item| (item.path, item.lfs.or(Some(item.content)))));
+            }
+            Ok::<_, io::Error>(files)
+        };
+        let sha = commit()?;
+        let mut files = match list(&sha) {
+            // Some mirrors list only branches. That will do if this one has not moved meanwhile.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let files = list(revision)?;
+                if commit()? == sha { files } else { return Err(super::changed()) }
+            }
+            listed => listed?,
+        };
         // All of these become names in the cache.
         files.retain(|key: &String, _| check_plain(key).is_ok());
         if !is_hash(&sha) || !files.values().flatten().all(|content| is_hash(&content.oid)) {
