@@ -39,7 +39,7 @@ pub(super) fn on(
     if let Some((key, purpose)) = known {
         notes.push(format!("{key} {purpose}; the model has to apply it"));
     } else if !used.is_empty() && !unused.is_empty() && notes.is_empty() {
-        notes.push("results may depend on the unused keys; add fields, or try `grow()`".into());
+        notes.push("results may depend on the unused keys; add fields, or use `grow()`".into());
     }
     if used.is_empty() && !unused.is_empty() {
         let is_unnamed = |key: &Key| key.name.strip_prefix("arr_").and_then(index).is_some();
