@@ -6,6 +6,7 @@ use std::{fmt, io};
 
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::CUresult;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use bytesize::ByteSize as Bytes;
 
@@ -32,7 +33,7 @@ struct Inner {
 }
 
 /// What went wrong, for code that reacts to an [`Error`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// A spec names no device.
@@ -66,7 +67,7 @@ pub enum ErrorKind {
 }
 
 /// What a save that failed has left at its path. See [`Error::checkpoint_left`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum CheckpointLeft {
     /// Whatever was there before, unchanged.
     Earlier,
@@ -74,6 +75,8 @@ pub enum CheckpointLeft {
     New,
     /// No checkpoint. Only a save with [`atomic(false)`](crate::Save::atomic) can end so.
     Neither,
+    /// One of the two, whole. A bucket did not answer the commit, and may yet act on it.
+    Either,
 }
 
 impl Error {
@@ -116,6 +119,7 @@ impl Error {
                 self.context("the new checkpoint is in place, but its save did not finish")
             }
             CheckpointLeft::Neither => self.context("with `atomic(false)`, no checkpoint is left"),
+            CheckpointLeft::Either => self.advising("the store may have taken it all the same"),
         }
     }
 
@@ -155,6 +159,27 @@ impl Error {
         let mut error = Self::new(kind, cause.to_string());
         error.0.cause = Some(cause);
         error
+    }
+
+    /// Its kind, what it left and its message, for another process.
+    #[cfg(feature = "mpi")]
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(&(self.0.kind, self.0.left, &self.0.message)).unwrap_or_default()
+    }
+
+    #[cfg(feature = "mpi")]
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Self {
+        let unknown = |_| (ErrorKind::Other, CheckpointLeft::Earlier, "it has failed".to_owned());
+        let (kind, left, message) = serde_json::from_slice(bytes).unwrap_or_else(unknown);
+        let mut error = Self::new(kind, message);
+        error.0.left = left;
+        error
+    }
+
+    /// Makes this a cancellation, whatever it has been wrapped as.
+    pub(crate) fn cancelled(mut self) -> Self {
+        self.0.kind = ErrorKind::Cancelled;
+        self
     }
 
     /// Puts a semicolon and `advice` after the message.

@@ -134,7 +134,7 @@ pub use transfer::{
 };
 
 pub use format::Format;
-pub use load::{Checkpoint, Load, LoadReport, Sharding, Source};
+pub use load::{Checkpoint, Load, LoadReport, OpenOptions, Sharding, Source};
 pub use save::{Better, CheckpointManager, Save, SaveHandle, convert};
 pub use state_dict::{StateDict, StateDictIter};
 pub use store::ReadAt;

@@ -51,7 +51,7 @@ pub(crate) const DESCRIBED_BYTES: u64 = 1 << 60;
 
 /// The end of the message for each limit that the user can raise.
 pub(crate) const HOW_TO_RAISE: &str = "if you trust the file, raise the limit with \
-    `Checkpoint::open_with_limit`, or the command's `--limit`";
+    `Checkpoint::options().limit(..)`, or the command's `--limit`";
 
 /// A limit that grows with the length of a checkpoint's files. Shards share one `base`.
 #[derive(Clone, Copy)]

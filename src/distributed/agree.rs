@@ -11,28 +11,7 @@ use mpi::traits::{Communicator, CommunicatorCollectives, Root};
 
 use super::Group;
 use super::runtime::finish_later;
-use crate::error::{CheckpointLeft, Error, ErrorKind, Result, bail, err, escaped};
-
-/// The kinds of error, by the numbers under which they are sent.
-const KINDS: [ErrorKind; 14] = {
-    use ErrorKind::*;
-    [
-        Other,
-        InvalidDevice,
-        DeviceUnavailable,
-        OutOfMemory,
-        WrongDevice,
-        Unfilled,
-        Mismatch,
-        Format,
-        Limit,
-        Io,
-        Driver,
-        InvalidTree,
-        InvalidInput,
-        Cancelled,
-    ]
-};
+use crate::error::{Error, Result, bail, err, escaped};
 
 /// What one rank says. A vote takes the highest of each number.
 pub(super) type Ballot = [i64; 4];
@@ -96,20 +75,8 @@ impl Group {
         let Some(failed) = failed else { return outcome.map(|value| (value, is_unanimous)) };
 
         let own = outcome.err().filter(|_| failed == self.rank());
-        let packet = own.as_ref().map(|error| {
-            let kind = KINDS.iter().position(|&kind| kind == error.kind()).unwrap_or(0) as u8;
-            [
-                &[kind, (error.checkpoint_left() == CheckpointLeft::New).into()],
-                error.to_string().as_bytes(),
-            ]
-            .concat()
-        });
-        let packet = self.share(failed, packet.unwrap_or_default());
-        let error = own.unwrap_or_else(|| {
-            let error =
-                Error::new(KINDS[usize::from(packet[0])], String::from_utf8_lossy(&packet[2..]));
-            if packet[1] == 1 { error.leaving(CheckpointLeft::New) } else { error }
-        });
+        let bytes = self.share(failed, own.as_ref().map(Error::to_bytes).unwrap_or_default());
+        let error = own.unwrap_or_else(|| Error::from_bytes(&bytes));
         Err(error.context(format_args!("rank {failed}")))
     }
 

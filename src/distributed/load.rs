@@ -8,7 +8,7 @@ use super::exchange::{Operation, buckets};
 use crate::catalog::Catalog;
 use crate::catalog::read::{Job, check_all, read_all, total_bytes};
 use crate::device::Device;
-use crate::engine::{self, Observer, Piece, Request};
+use crate::engine::{self, Observer, Piece, Request, heartbeat};
 use crate::error::{Quoted, Result, err};
 use crate::load::{Load, LoadReport};
 use crate::memory::Buffer;
@@ -113,15 +113,13 @@ fn read_shared(
             own.into_iter()
                 .try_for_each(|it| sender.send(read_all(catalog, it, &Observer::default())).ok())
         };
-        let mut outcome =
-            thread::Builder::new().spawn_scoped(scope, read_own).map(drop).map_err(Into::into);
+        let mut outcome = heartbeat::spawn(scope, read_own).map(drop).map_err(Into::into);
         let (mut tensors, mut done, total) = (Vec::new(), 0, lens.iter().sum::<usize>() as u64);
         for (bucket, rank) in buckets {
             let staged = &staged[bucket.clone()];
             let buffers = outcome.and_then(|()| match rank == group.rank() {
-                true => ready
-                    .recv()
-                    .unwrap_or_else(|_| Err(err!(Other, "the reading thread has ended")))?
+                true => heartbeat::receive(&ready)
+                    .unwrap_or_else(|| Err(err!(Other, "the reading thread has ended")))?
                     .into_iter()
                     .map(AnyTensor::into_buffer)
                     .collect(),

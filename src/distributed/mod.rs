@@ -22,6 +22,7 @@ mod lend;
 mod load;
 mod runtime;
 mod save;
+mod spread;
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
@@ -118,7 +119,7 @@ impl Group {
         sharding: &Sharding,
     ) -> Result<()> {
         let to = to.into();
-        save::save(self, tree, &to, sharding).map_err(|error| to.blame(error))
+        to.observer.watch(|| save::save(self, tree, &to, sharding)).map_err(|error| to.blame(error))
     }
 }
 

@@ -8,6 +8,7 @@ mod copy;
 #[cfg(feature = "dlpack")]
 pub(crate) mod exchange;
 mod fill;
+pub(crate) mod heartbeat;
 mod layout;
 mod produce;
 mod progress;

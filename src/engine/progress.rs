@@ -4,13 +4,15 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 
+use super::heartbeat;
 use crate::error::{Result, bail};
 use crate::memory::lock;
 
 /// How far a load, save or move has come.
 ///
 /// A callback gets one on the calling thread after each chunk, and cancels the call by returning
-/// [`ControlFlow::Break`].
+/// [`ControlFlow::Break`]. While the call waits for a server, it gets the last one again ten times a
+/// second. That is 0 of 1 before any size is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Progress {
     done: u64,
@@ -29,19 +31,25 @@ impl Progress {
     }
 }
 
-type Callback = dyn FnMut(Progress) -> ControlFlow<()> + Send;
+struct Callback<F: ?Sized = dyn FnMut(Progress) -> ControlFlow<()> + Send> {
+    last: Progress,
+    call: F,
+}
 
 /// The user's progress callback, if there is one.
 #[derive(Clone, Default)]
 pub(crate) struct Observer(Option<Arc<Mutex<Callback>>>);
 
 impl Observer {
-    pub fn new(callback: impl FnMut(Progress) -> ControlFlow<()> + Send + 'static) -> Self {
-        Self(Some(Arc::new(Mutex::new(callback))))
+    /// Its total is not 0, which would read as finished.
+    const UNKNOWN: Progress = Progress { done: 0, total: 1 };
+
+    pub fn new(call: impl FnMut(Progress) -> ControlFlow<()> + Send + 'static) -> Self {
+        Self(Some(Arc::new(Mutex::new(Callback { last: Self::UNKNOWN, call }))))
     }
 
     pub fn report(&self, done: u64, total: u64) -> Result<()> {
-        if self.call(Progress { done, total }).is_break() {
+        if self.0.is_some() && heartbeat::ask(|| self.call(Progress { done, total }).is_break()) {
             bail!(Cancelled, "cancelled by the progress callback, at {done} of {total} bytes");
         }
         Ok(())
@@ -49,12 +57,31 @@ impl Observer {
 
     /// An observer for one part of a job of `total` bytes, of which `before` are finished.
     pub fn part(&self, before: u64, total: u64) -> Self {
-        let whole = self.clone();
+        let Some(whole) = self.0.is_some().then(|| self.clone()) else { return Self(None) };
         Self::new(move |part| whole.call(Progress { done: before + part.done, total }))
     }
 
     fn call(&self, progress: Progress) -> ControlFlow<()> {
-        self.0.as_ref().map_or(ControlFlow::Continue(()), |callback| lock(callback)(progress))
+        let Some(mut callback) = self.0.as_deref().map(lock) else {
+            return ControlFlow::Continue(());
+        };
+        callback.last = progress;
+        (callback.call)(progress)
+    }
+
+    /// Forgets the figures of an earlier call, and says whether there is a callback.
+    pub(super) fn start(&self) -> bool {
+        self.note(Self::UNKNOWN.done, Self::UNKNOWN.total);
+        self.0.is_some()
+    }
+
+    pub(super) fn note(&self, done: u64, total: u64) {
+        self.0.iter().for_each(|callback| lock(callback).last = Progress { done, total });
+    }
+
+    pub(super) fn repeat(&self) -> Result<()> {
+        let last = self.0.as_ref().map(|callback| lock(callback).last);
+        last.map_or(Ok(()), |Progress { done, total }| self.report(done, total))
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::{panic, thread};
 
+use super::heartbeat;
 use crate::error::{Error, Result};
 use crate::memory::{Tuning, lock};
 
@@ -50,11 +51,11 @@ pub(crate) fn run<J: Send>(
         }
     };
     thread::scope(|scope| {
-        for thread in 1..threads {
-            // If the system has no thread to give, the others take its stretch.
-            let _ = thread::Builder::new().spawn_scoped(scope, move || drain(thread));
-        }
+        // If the system has no thread to give, the others take its stretch.
+        let others: Vec<_> =
+            (1..threads).flat_map(|n| heartbeat::spawn(scope, move || drain(n))).collect();
         drain(0);
+        others.into_iter().for_each(heartbeat::join);
     });
     lock(&queues).failure.take().map_or(Ok(()), Err)
 }
@@ -69,10 +70,9 @@ pub(crate) fn join<A: Send, B>(
         return (aside(), here());
     }
     thread::scope(|scope| {
-        let thread = thread::Builder::new().spawn_scoped(scope, &aside);
+        let thread = heartbeat::spawn(scope, &aside);
         let here = here();
-        let joined = thread.map_or_else(|_| Ok(aside()), |thread| thread.join());
-        (joined.unwrap_or_else(|payload| panic::resume_unwind(payload)), here)
+        (thread.map_or_else(|_| aside(), heartbeat::join), here)
     })
 }
 
@@ -89,12 +89,21 @@ impl Slots {
     }
 
     pub fn with_one<T>(&self, work: impl FnOnce() -> T) -> T {
-        let is_full = |taken: &mut usize| *taken == self.count;
-        let taken = self.freed.wait_while(lock(&self.taken), is_full);
-        *taken.unwrap_or_else(PoisonError::into_inner) += 1;
+        while !self.try_take() {
+            // The holders learn of a cancellation by themselves.
+            let _ = heartbeat::beat();
+        }
         let done = panic::catch_unwind(panic::AssertUnwindSafe(work));
         *lock(&self.taken) -= 1;
         self.freed.notify_one();
         done.unwrap_or_else(|payload| panic::resume_unwind(payload))
+    }
+
+    fn try_take(&self) -> bool {
+        let is_full = |taken: &mut usize| *taken == self.count;
+        let waited = self.freed.wait_timeout_while(lock(&self.taken), heartbeat::INTERVAL, is_full);
+        let (mut taken, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+        *taken += usize::from(!wait.timed_out());
+        !wait.timed_out()
     }
 }

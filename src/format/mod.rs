@@ -30,7 +30,7 @@ use self::budget::Budget;
 pub(crate) use self::feed::Feed;
 #[cfg(feature = "mpi")]
 pub(crate) use self::folder::weights;
-pub(crate) use self::folder::{Companions, DeclaredTies, index_of_shard, shadowing};
+pub(crate) use self::folder::{Companions, DeclaredTies, implied_ties, index_of_shard, shadowing};
 pub(crate) use self::layout::Layout;
 pub(crate) use self::records::TooNew;
 use self::sniff::Content;
@@ -106,19 +106,21 @@ impl Format {
     }
 }
 
-/// Opens a file, a shard index or a model's folder. `limit` is the user's, if there is one.
-pub(crate) fn open(
-    given: &GivenPath,
-    variant: Option<&str>,
-    limit: Option<u64>,
-) -> Result<(Format, Catalog)> {
+/// What a user may say about how to open a checkpoint. See [`OpenOptions`](crate::OpenOptions).
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Choices {
+    pub variant: Option<String>,
+    pub limit: Option<u64>,
+    pub ranks: Option<usize>,
+}
+
+/// Opens a file, a shard index or a model's folder.
+pub(crate) fn open(given: &GivenPath, choices: &Choices) -> Result<(Format, Catalog)> {
     let path =
         given.connect().map_err(|error| error.context(format_args!("cannot open {given}")))?;
-    path.confirm(open_settled(&path, variant, limit)).map_err(|error| {
-        match is_like_a_hub_name(&path) {
-            true => error.advising(format_args!("for a model on the Hub, write hf://{given}")),
-            false => error,
-        }
+    path.confirm(open_settled(&path, choices)).map_err(|error| match is_like_a_hub_name(&path) {
+        true => error.advising(format_args!("for a model on the Hub, write hf://{given}")),
+        false => error,
     })
 }
 
@@ -132,17 +134,14 @@ fn is_like_a_hub_name(path: &StorePath) -> bool {
     path.is_local() && has_two_parts && !has_extension && !path.parent().is_present()
 }
 
-fn open_settled(
-    path: &StorePath,
-    variant: Option<&str>,
-    limit: Option<u64>,
-) -> Result<(Format, Catalog)> {
+fn open_settled(path: &StorePath, choices: &Choices) -> Result<(Format, Catalog)> {
     // A save that commits meanwhile removes the earlier files, and the next may reuse their names.
     const ATTEMPTS: usize = 100;
+    let variant = choices.variant.as_deref();
     for _ in 0..ATTEMPTS {
         let found = folder::resolve(path, variant)?;
         let before = found.stamp();
-        let outcome = open_resolved(&found, limit);
+        let outcome = open_resolved(&found, choices);
         let is_one_file = outcome.as_ref().is_ok_and(|(_, catalog)| catalog.inputs.len() == 1);
         let is_same = || folder::resolve(path, variant).is_ok_and(|now| now == found);
         if is_one_file || (is_same() && found.stamp() == before) {
@@ -156,10 +155,10 @@ fn open_settled(
     bail!(Io, "cannot open {path}: it keeps being replaced")
 }
 
-fn open_resolved(path: &StorePath, limit: Option<u64>) -> Result<(Format, Catalog)> {
-    let budget = Budget::new(limit);
-    let catalog =
-        distributed::read(path, &budget).unwrap_or_else(|| read_file_or_index(path, &budget))?;
+fn open_resolved(path: &StorePath, choices: &Choices) -> Result<(Format, Catalog)> {
+    let budget = Budget::new(choices.limit);
+    let catalog = distributed::read(path, choices.ranks, &budget)
+        .unwrap_or_else(|| read_file_or_index(path, &budget))?;
     let (format, mut catalog) = finish(catalog, &budget).map_err(|error| error.context(path))?;
     let may_have_config =
         matches!(format, Format::Safetensors | Format::Torch | Format::TorchLegacy);
@@ -183,8 +182,11 @@ fn read_file_or_index(path: &StorePath, budget: &Budget) -> Result<(Format, Cata
 }
 
 /// Opens a single file that has no path.
-pub(crate) fn open_input(input: Input, limit: Option<u64>) -> Result<(Format, Catalog)> {
-    let (name, budget) = (input.to_string(), Budget::new(limit));
+pub(crate) fn open_input(input: Input, choices: &Choices) -> Result<(Format, Catalog)> {
+    if choices.variant.is_some() {
+        bail!(InvalidInput, "a variant is chosen in a folder, and {input} is none");
+    }
+    let (name, budget) = (input.to_string(), Budget::new(choices.limit));
     let listed = read(input, None, &budget)?;
     let (format, catalog) = finish(listed, &budget).map_err(|error| error.context(&name))?;
     Ok((format, Catalog { name, ..catalog }))

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::Source;
 use super::expansion::wants_values;
+use super::{OpenOptions, Source};
 use crate::catalog::read::{self, Job, Reader, Recipe, Session};
 use crate::catalog::{Catalog, Entry, Weight};
 use crate::device::Device;
@@ -18,8 +18,8 @@ use crate::error::{Error, Quoted, Result, bail, err};
 use crate::format::{self, Format};
 use crate::memory::grow_to;
 use crate::path;
+use crate::store::ReadAt;
 use crate::store::index::check_relative;
-use crate::store::{GivenPath, Input, ReadAt};
 use crate::tensor::AnyTensor;
 use crate::value::{self, Plain, find_among, with_lists};
 
@@ -61,34 +61,12 @@ impl Checkpoint {
     /// With the feature `remote`, the path may be a URL: `hf://org/name[@revision][/path]`, `s3://`,
     /// `gs://`, `az://`, `http://` or `https://`.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        format::open(&GivenPath::new(path.as_ref()), None, None).map(Self::new)
-    }
-
-    /// Opens a [variant](crate::Load::variant) of a folder's weights, such as `"fp16"`.
-    pub fn open_variant(folder: impl AsRef<Path>, variant: &str) -> Result<Self> {
-        format::open(&GivenPath::new(folder.as_ref()), Some(variant), None).map(Self::new)
-    }
-
-    /// Like [`open`](Self::open), for files that you trust to expand to as many as `bytes`.
-    ///
-    /// `bytes` becomes the [`limit`](Self::limit) of each read. It also raises the limits on the
-    /// memory that opening takes, where they are lower.
-    pub fn open_with_limit(path: impl AsRef<Path>, bytes: u64) -> Result<Self> {
-        format::open(&GivenPath::new(path.as_ref()), None, Some(bytes)).map(Self::new)
+        Self::options().open(path)
     }
 
     /// Opens the bytes of one file: a `Vec<u8>`, say, or those of `include_bytes!`.
     pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
-        format::open_input(Input::from_bytes(bytes), None).map(Self::new)
-    }
-
-    /// Like [`from_bytes`](Self::from_bytes), with the `limit` of
-    /// [`open_with_limit`](Self::open_with_limit).
-    pub fn from_bytes_with_limit(
-        bytes: impl AsRef<[u8]> + Send + Sync + 'static,
-        limit: u64,
-    ) -> Result<Self> {
-        format::open_input(Input::from_bytes(bytes), Some(limit)).map(Self::new)
+        Self::options().open_bytes(bytes)
     }
 
     /// Opens one file through a reader of your own.
@@ -96,20 +74,15 @@ impl Checkpoint {
     /// Errors call it `name`. End that with the file's own name, which is what tells one rank's part
     /// of a distributed checkpoint from a whole one.
     pub fn from_reader(name: &str, reader: impl ReadAt + 'static) -> Result<Self> {
-        format::open_input(Input::from_reader(name, reader)?, None).map(Self::new)
+        Self::options().open_reader(name, reader)
     }
 
-    /// Like [`from_reader`](Self::from_reader), with the `limit` of
-    /// [`open_with_limit`](Self::open_with_limit).
-    pub fn from_reader_with_limit(
-        name: &str,
-        reader: impl ReadAt + 'static,
-        limit: u64,
-    ) -> Result<Self> {
-        format::open_input(Input::from_reader(name, reader)?, Some(limit)).map(Self::new)
+    /// For opening a variant, a trusted file that passes a limit, or the parts of some number of ranks.
+    pub fn options() -> OpenOptions {
+        OpenOptions::default()
     }
 
-    fn new((format, catalog): (Format, Catalog)) -> Self {
+    pub(super) fn new((format, catalog): (Format, Catalog)) -> Self {
         Self { format, catalog: catalog.into() }
     }
 
@@ -127,10 +100,18 @@ impl Checkpoint {
         folder.join(name).read()
     }
 
+    /// The keys that transformers leaves out of its files and ties by itself, such as `lm_head.weight`,
+    /// each with the key of its tensor. They follow from the `config.json` in the checkpoint's folder.
+    pub fn implied_ties(&self) -> Result<Vec<(String, String)>> {
+        let Some(folder) = self.catalog.folder() else { return Ok(Vec::new()) };
+        let keys: Vec<_> = self.catalog.entries.iter().map(|entry| &*entry.key).collect();
+        format::implied_ties(&folder, &keys)
+    }
+
     /// The most bytes of tensors that one read, load or conversion may make. Compression and views
     /// that repeat elements let a small file describe any amount.
     ///
-    /// Unless it was [set](Self::open_with_limit), it is 4 GiB and 64 times the files' length.
+    /// Unless it was [set](OpenOptions::limit), it is 4 GiB and 64 times the files' length.
     pub fn limit(&self) -> u64 {
         self.catalog.read_limit()
     }

@@ -28,13 +28,13 @@ pub(super) fn fill(
     let catalog = load.open()?;
     let _hold = tree::hold(tree)?;
     let mut growth = plan(load, resize, &catalog, tree)?;
-    let load = Load { origin: Origin::Open(catalog), variant: None, resize: None, ..load.clone() };
+    let load = Load { origin: Origin::Open(catalog), variant: None, ..load.clone() };
     let loaded = panic::catch_unwind(AssertUnwindSafe(|| {
         growth.walk(tree)?;
         let surplus = growth.surplus_keys();
         let mut load = load;
         surplus.iter().for_each(|&key| load.allow_missing.add_exact(key.into()));
-        let mut report = load.fill_with(tree, reader)?;
+        let mut report = load.fill_leaves(tree, reader)?;
         report.missing.retain(|key| !surplus.contains(&**key));
         Ok(report)
     }));

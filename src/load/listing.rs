@@ -75,13 +75,20 @@ impl<'a> Listing<'a> {
 impl Load {
     /// Opens the checkpoint and lends `take` its contents, less the keys that a source consumed.
     pub(crate) fn list<T>(&self, take: impl FnOnce(Listing<'_>) -> Result<T>) -> Result<T> {
-        let catalog = self.open()?;
+        self.observer.watch(|| self.list_in(&*self.open()?, take))
+    }
+
+    fn list_in<T>(
+        &self,
+        catalog: &Catalog,
+        take: impl FnOnce(Listing<'_>) -> Result<T>,
+    ) -> Result<T> {
         let mut mismatch = Mismatch::default();
         if let Some(refusal) = catalog.quantized.refusal().filter(|_| !self.expand.is_empty()) {
-            return Err(refusal.context(&catalog));
+            return Err(refusal.context(catalog));
         }
-        let expanded = Expanded::for_listing(self, &catalog);
-        let mut selection = Selection::new(self, &catalog, expanded, &mut mismatch)?;
+        let expanded = Expanded::for_listing(self, catalog);
+        let mut selection = Selection::new(self, catalog, expanded, &mut mismatch)?;
         selection.shard(self, &[])?;
         mismatch.into_result(format_args!("the options do not fit {catalog}"))?;
         let is_empty = catalog.entries.is_empty() && catalog.values.is_empty();
@@ -103,9 +110,9 @@ impl Load {
             }
         }
         catalog.check_scaled(jobs.iter())?;
-        let skipped = self.skipped(&catalog);
+        let skipped = self.skipped(catalog);
         take(Listing {
-            catalog: &catalog,
+            catalog,
             jobs,
             load: self,
             selection: &selection,

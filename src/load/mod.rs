@@ -12,6 +12,7 @@ mod grow;
 mod in_place;
 mod listing;
 mod mismatch;
+mod open;
 mod options;
 mod patterns;
 mod plan;
@@ -28,6 +29,7 @@ pub(crate) use deferred::read_deferred;
 pub(crate) use grow::Resize;
 pub(crate) use listing::Listing;
 use mismatch::Mismatch;
+pub use open::OpenOptions;
 pub use options::Load;
 pub(crate) use options::Origin;
 use plan::Plan;
@@ -55,16 +57,24 @@ impl Load {
         self.fill_with(tree, None)
     }
 
+    pub(crate) fn fill_with(
+        &self,
+        tree: &mut (impl DeviceResident + ?Sized),
+        reader: Option<Reader<'_>>,
+    ) -> Result<LoadReport> {
+        self.observer.watch(|| match self.resize {
+            Some(resize) => grow::fill(self, resize, tree, reader),
+            None => self.fill_leaves(tree, reader),
+        })
+    }
+
     /// Other threads may use the tree's `Shared` nodes until the commit. If one of them changes
     /// what the plan rests on, the load starts again, and this time keeps them out.
-    pub(crate) fn fill_with(
+    fn fill_leaves(
         &self,
         tree: &mut (impl DeviceResident + ?Sized),
         mut reader: Option<Reader<'_>>,
     ) -> Result<LoadReport> {
-        if let Some(resize) = self.resize {
-            return grow::fill(self, resize, tree, reader);
-        }
         let first = tree::hold(tree)?;
         let is_large = first.leaves >= MANY;
         // In place, they would find the leaves empty. And packed leaves are written in place.

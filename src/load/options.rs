@@ -13,7 +13,7 @@ use crate::catalog::read::MayMap;
 use crate::catalog::{Catalog, Skipped};
 use crate::engine::{Observer, Progress};
 use crate::error::{Result, bail};
-use crate::format;
+use crate::format::{self, Choices};
 use crate::path::Pattern;
 use crate::store::GivenPath;
 
@@ -288,13 +288,13 @@ impl Load {
 
     pub(super) fn open(&self) -> Result<Arc<Catalog>> {
         match (&self.origin, self.variant.as_deref()) {
-            (Origin::Path(path), variant) => Ok(format::open(path, variant, None)?.1.into()),
+            (Origin::Path(path), variant) => {
+                let choices = Choices { variant: variant.map(Into::into), ..Choices::default() };
+                Ok(format::open(path, &choices)?.1.into())
+            }
             (Origin::Open(catalog), None) => Ok(catalog.clone()),
             (Origin::Open(catalog), Some(_)) => {
-                bail!(
-                    InvalidInput,
-                    "{catalog} is open already; choose with `Checkpoint::open_variant`"
-                )
+                bail!(InvalidInput, "{catalog} is open already; choose with `Checkpoint::options`")
             }
         }
     }

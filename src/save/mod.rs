@@ -19,7 +19,6 @@ pub(crate) mod share;
 pub(crate) mod snapshot;
 mod target;
 
-use self::background::watching;
 use self::cast::Cast;
 pub use self::convert::convert;
 use self::copies::Copies;
@@ -112,7 +111,7 @@ fn encode<'a>(
 
     let layouts = format.lay_out(&contents, &parts, options.slash_names)?;
     let order = layouts.iter().flat_map(Layout::tensors).collect();
-    let report = |done, total| watching(|| observer.report(done, total));
+    let report = |done, total| observer.report(done, total);
     let mut feed = Feed::new(&contents.tensors, order, source, &report)?;
     let files = Files {
         least_lens: layouts.iter().map(|layout| layout.least_len(&contents.tensors)).collect(),

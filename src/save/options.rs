@@ -54,7 +54,7 @@ pub struct Save {
     pub(super) path: GivenPath,
     pub(super) options: Options,
     metadata: BTreeMap<String, String>,
-    pub(super) observer: Observer,
+    pub(crate) observer: Observer,
     on_kept: Option<KeptCallback>,
 }
 
@@ -205,18 +205,18 @@ impl Save {
     }
 
     /// Calls `callback` as tensors are written. It cancels the save by returning `Break`, which it
-    /// can do up to its last call.
+    /// can do up to its last call, or for a bucket until the commit is sent.
     pub fn progress(
         mut self,
-        callback: impl FnMut(Progress) -> ControlFlow<()> + Send + 'static,
+        mut callback: impl FnMut(Progress) -> ControlFlow<()> + Send + 'static,
     ) -> Self {
-        self.observer = Observer::new(callback);
+        self.observer = Observer::new(move |progress| watching(|| callback(progress)));
         self
     }
 
     /// Starts the save and writes `contents`.
     pub(crate) fn write(&self, contents: Contents<'_>, source: &mut dyn TensorBytes) -> Result<()> {
-        self.clone().start().write(contents, source)
+        self.observer.watch(|| self.clone().start().write(contents, source))
     }
 
     /// Fixes what the path means, and the order among saves to it.
@@ -232,9 +232,11 @@ impl Save {
     ) -> Result<SaveHandle> {
         let snapshot =
             Snapshot::take(tree, Lifetime::OwnedAnywhere).map_err(|error| self.blame(error))?;
-        let (path, started) = (self.path.to_string(), self.start());
+        let (path, observer, started) =
+            (self.path.to_string(), self.observer.clone(), self.start());
         let save = move || {
-            snapshot.write(|contents, source| started.write(contents, source))?;
+            observer
+                .watch(|| snapshot.write(|contents, source| started.write(contents, source)))?;
             drop(snapshot);
             then()
         };

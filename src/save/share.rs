@@ -6,6 +6,16 @@ use crate::error::{Result, bail};
 use crate::format::{Companions, Feed, Format};
 use crate::store::{StorePath, Target};
 
+/// One rank's file.
+pub(crate) struct Share<'a> {
+    /// The numbers of its tensors.
+    pub tensors: Vec<usize>,
+    /// What it has besides the user's.
+    pub metadata: &'a [(&'a str, String)],
+    pub file: &'a StorePath,
+    pub like: &'a Target,
+}
+
 impl Save {
     /// The folder that it names, and the options for each file there.
     pub(crate) fn folder(&self) -> Result<(StorePath, Target)> {
@@ -37,17 +47,16 @@ impl Save {
         Ok(self.options.files_from.as_ref().map(gather).transpose()?.unwrap_or_default())
     }
 
-    /// Writes the tensors of `contents` that are `chosen` to `file`, with more `metadata`.
     pub(crate) fn write_share<'a>(
         &'a self,
-        (mut contents, source): (Contents<'a>, &mut dyn TensorBytes),
-        (chosen, metadata): (Vec<usize>, &'a [(&str, String)]),
-        (file, like): (&StorePath, &Target),
+        mut contents: Contents<'a>,
+        source: &mut dyn TensorBytes,
+        Share { tensors, metadata, file, like }: Share<'a>,
     ) -> Result<()> {
         // With all tensors in sight, so that every rank chooses alike.
         let (dtypes, kept) = self.options.dtypes.choose(&contents.tensors, Format::Safetensors)?;
         let mut cast = Cast::new(&mut contents, dtypes, source);
-        let mut source = Copies::of_some(&mut contents, chosen, &mut cast);
+        let mut source = Copies::of_some(&mut contents, tensors, &mut cast);
         let mut contents = self.annotated(contents);
         contents.metadata.extend(metadata.iter().map(|(name, text)| (*name, &**text)));
         contents.check()?;

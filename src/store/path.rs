@@ -192,9 +192,7 @@ impl StorePath {
             index: &|_| Ok(String::new()),
             wait_for_turn: &|| Ok(()),
         };
-        let whole =
-            if self.is_local() { &self.with(std::path::absolute(&self.path)?) } else { self };
-        let (folder, name) = (whole.parent().path, self.name().into());
+        let (folder, name) = (self.parent().path, self.name().into());
         self.store().write(&Target { folder, name, index_name: None, ..*like }, files)
     }
 
@@ -240,19 +238,10 @@ fn a_url_prints_without_its_secrets() {
         ("http://host:80/a@b", "http://host:80/a@b"),
         ("hf://gpt2@main/a", "hf://gpt2@main/a"),
         ("runs/what?/a", "runs/what?/a"),
-    ] {
-        assert_eq!(GivenPath::new(given.as_ref()).to_string(), shown);
-    }
-}
-
-#[test]
-fn no_secret_is_shown() {
-    for (given, shown) in [
         ("https://me:SECRET@host/a.pt?sig=SECRET@SECRET", "https://host/a.pt"),
         ("https://me:SE?CRET@host/a.pt", "https://host/a.pt"),
         ("http:/me:SECRET@host/a.pt?sig=SECRET", "http:/host/a.pt"),
         ("hf://me:SECRET@org/name", "hf://org/name"),
-        ("hf://gpt2@main", "hf://gpt2@main"),
     ] {
         assert_eq!(GivenPath::new(given.as_ref()).to_string(), shown);
     }

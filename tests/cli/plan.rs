@@ -65,7 +65,9 @@ fn a_head_that_only_the_config_ties_is_planned_and_derived() {
     desk.save("lm/", &dict);
     for is_tied in [true, false] {
         let config = json!({"architectures": ["LlamaForCausalLM"], "tie_word_embeddings": is_tied});
-        std::fs::write(desk.path("lm/config.json"), config.to_string()).unwrap();
+        // As Python writes a float that is not finite.
+        let config = config.to_string().replacen('{', r#"{"time_step_limit": [0, Infinity],"#, 1);
+        std::fs::write(desk.path("lm/config.json"), config).unwrap();
         let (_, map) = desk.json(&["plan", "lm", "--budget", "0=8KiB,cpu=1GB"]);
         assert_eq!(map["lm_head"] == map["wte"], is_tied, "{map}");
         assert_eq!(

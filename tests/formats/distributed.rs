@@ -68,20 +68,53 @@ fn boxes(corners: &[[usize; 4]], error: f32) -> Result<(Array2<f32>, tempfile::T
     Ok((whole, folder))
 }
 
+fn open(folder: impl AsRef<std::path::Path>, ranks: usize) -> Result<Checkpoint> {
+    Checkpoint::options().ranks(ranks).open(folder)
+}
+
+#[test]
+fn a_set_that_may_have_lost_its_last_files_opens_only_with_its_number_of_ranks() -> Result<()> {
+    let (whole, folder) = boxes(&[[0, 4, 0, 2], [0, 4, 2, 4], [0, 4, 4, 6]], 0.0)?;
+    assert_fails(Checkpoint::open(&folder), Format, "`--ranks 3`");
+    assert_fails(open(&folder, 2), Format, "3 ranks wrote it");
+    assert_eq!(open(&folder, 3)?.read("w")?, AnyTensor::from(whole));
+    for lost in [3, 2] {
+        fs::remove_file(
+            folder.path().join(format!("shard-{lost:05}-model-00001-of-00001.safetensors")),
+        )?;
+        assert_fails(Checkpoint::open(&folder), Format, "may be missing");
+        assert_fails(open(&folder, 3), Format, &format!("`shard-{lost:05}-*`"));
+    }
+
+    let (whole, folder) = boxes(&[[0, 3, 0, 6], [3, 4, 0, 6]], 0.0)?;
+    assert_eq!(Checkpoint::open(&folder)?.read("w")?, AnyTensor::from(whole));
+    Ok(())
+}
+
+#[test]
+fn the_last_rank_may_not_lack_one_of_its_files() -> Result<()> {
+    let (_, folder) = boxes(&[[0, 4, 0, 2], [0, 4, 2, 4]], 0.0)?;
+    let other = folder.path().join("shard-00003-model-00002-of-00002.safetensors");
+    let header = r#"{"__metadata__": {"DCP_SHARDING_INFO": "{}"}}"#;
+    fs::write(other, [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat())?;
+    assert_fails(
+        open(&folder, 3),
+        Format,
+        "`shard-00003-model-00001-of-00001.safetensors` is missing",
+    );
+    Ok(())
+}
+
 #[test]
 fn boxes_of_any_layout_are_joined_and_gaps_and_disagreements_are_errors() -> Result<()> {
     let pinwheel = [[0, 1, 0, 4], [0, 3, 4, 6], [3, 4, 2, 6], [1, 4, 0, 2], [1, 3, 2, 4]];
     let overlapping = [[0, 3, 0, 6], [2, 4, 0, 6], [0, 4, 1, 2]];
     for corners in [&pinwheel[..], &overlapping] {
         let (whole, folder) = boxes(corners, 0.0)?;
-        assert_eq!(StateDict::read(&folder)?["w"], AnyTensor::from(whole));
+        assert_eq!(StateDict::read(open(&folder, corners.len())?)?["w"], AnyTensor::from(whole));
     }
-    assert_fails(
-        Checkpoint::open(&boxes(&pinwheel[..4], 0.0)?.1),
-        Format,
-        "`w`: a rank's part is missing",
-    );
-    assert_fails(Checkpoint::open(&boxes(&overlapping, 1.0)?.1), Format, "overlap, and disagree");
+    assert_fails(open(&boxes(&pinwheel[..4], 0.0)?.1, 4), Format, "`w`: a rank's part is missing");
+    assert_fails(open(&boxes(&overlapping, 1.0)?.1, 3), Format, "overlap, and disagree");
     Ok(())
 }
 

@@ -82,11 +82,11 @@ fn looking_needs_no_limit_and_a_read_counts_only_what_it_takes() {
     assert_eq!(checkpoint.read(Source::key("").slice(0, ..1)).unwrap().len(), 1 << 20);
 
     let folder = tempfile::tempdir().unwrap();
-    assert_fails(checkpoint.read(""), Limit, "open_with_limit");
+    assert_fails(checkpoint.read(""), Limit, "options().limit");
     assert_fails(checkpoint.chunks("", DType::U8, 1), Limit, "1.0 TiB");
     assert_fails(paramtree::convert(&checkpoint, &folder), Limit, "expand");
 
-    let trusted = Checkpoint::from_bytes_with_limit(file, 1 << 40).unwrap();
+    let trusted = Checkpoint::options().limit(1 << 40).open_bytes(file).unwrap();
     let first = trusted.chunks("", DType::U8, 2).unwrap().next().unwrap();
     assert_eq!(first.unwrap().to_bytes().unwrap(), [5, 5]);
 }
@@ -96,6 +96,6 @@ fn the_limit_on_opening_can_be_raised() {
     let unfolding = [&string(&"x".repeat(3000))[..], &b"2\x86".repeat(16)].concat();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, torch(&unfolding)).unwrap();
-    assert_fails(Checkpoint::open(&file), Limit, "open_with_limit");
-    assert_eq!(Checkpoint::open_with_limit(&file, 1 << 30).unwrap().plain_values().len(), 1);
+    assert_fails(Checkpoint::open(&file), Limit, "options().limit");
+    assert_eq!(Checkpoint::options().limit(1 << 30).open(&file).unwrap().plain_values().len(), 1);
 }

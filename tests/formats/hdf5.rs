@@ -182,7 +182,7 @@ fn what_chunks_hold_past_the_edge_counts_towards_the_limit_on_reading() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("wide.h5");
     fs::write(&path, numbered_chunks([4, 1], [1, 1000])).unwrap();
-    let read_within = |limit| StateDict::read(Checkpoint::open_with_limit(&path, limit)?);
+    let read_within = |limit| StateDict::read(Checkpoint::options().limit(limit).open(&path)?);
     assert_fails(read_within(3999), Limit, "expand");
     assert_eq!(read_within(4000).unwrap()["w"].to_bytes().unwrap(), [0, 1, 2, 3]);
 }

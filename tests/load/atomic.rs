@@ -83,7 +83,8 @@ fn loading_through_a_shared_reference_changes_nothing() -> Result<()> {
 #[test]
 fn a_load_in_place_past_the_limit_changes_nothing() -> Result<()> {
     let (mut model, _, file) = model_on("cpu")?;
-    let (load, before) = (Load::new(Checkpoint::open_with_limit(&file, 1000)?), contents(&model));
+    let (load, before) =
+        (Load::new(Checkpoint::options().limit(1000).open(&file)?), contents(&model));
     failure(ErrorKind::Limit, model.load(load.in_place()));
     assert!(contents(&model) == before);
     Ok(())

@@ -145,7 +145,7 @@ fn a_failing_reader_is_named_and_changes_nothing() {
 fn a_reader_takes_a_limit() {
     let open = |limit| {
         let reader = serving(&layers(1, 1024), "model.safetensors");
-        Checkpoint::from_reader_with_limit("served", reader, limit).unwrap()
+        Checkpoint::options().limit(limit).open_reader("served", reader).unwrap()
     };
     assert_eq!(open(4095).read("0").unwrap_err().kind(), ErrorKind::Limit);
     assert_eq!(open(4096).read("0").unwrap().shape(), [1024]);

@@ -138,6 +138,13 @@ fn a_save_that_cannot_be_right_leaves_the_earlier_one() {
             ErrorKind::Mismatch,
             &["rank 1", "not split"],
         );
+        let mut drifted = net(2);
+        drifted.embed.view_mut()?[[1000, 299]] += f32::from(is_odd);
+        assert_fails(
+            group.save(&drifted, folder, &all),
+            ErrorKind::Mismatch,
+            &["rank 1", "not split"],
+        );
         assert_fails(
             group.save(&Net { step: is_odd.into(), ..net(2) }, folder, &all),
             ErrorKind::Mismatch,
@@ -214,6 +221,14 @@ fn killing_any_rank_at_any_moment_leaves_the_old_checkpoint_or_the_new() -> Outc
                 && found == net(found.step)
         );
         step = found.step;
+        // PyTorch is kept from reading the files of two saves.
+        let names = Vec::from_iter(folder.path().read_dir()?.flatten().map(|it| it.file_name()));
+        let names =
+            Vec::from_iter(names.iter().filter_map(|it| it.to_str()?.strip_suffix(".safetensors")));
+        assert!(
+            names.len() == 2 || names.iter().any(|it| it.starts_with("shard-00000")),
+            "{names:?}"
+        );
     }
     println!("{} of 50 killed saves had committed", step - 1);
     succeed(launch(2, folder.path()).env("FATE", "0"));

@@ -4,13 +4,13 @@ use std::io::ErrorKind::AlreadyExists;
 use std::ops::ControlFlow;
 use std::process::Stdio;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Instant;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 use std::{env, io, process, thread};
 
-use paramtree::{Checkpoint, DeviceResident, ErrorKind, Save, StateDict};
+use paramtree::{Checkpoint, CheckpointLeft, DeviceResident, ErrorKind, Save, StateDict};
 
-use crate::server::{faulty, serve};
+use crate::server::{Request, faulty, serve};
 use crate::{Outcome, are_equal, assert_fails, assert_holds, command, model, prepare};
 
 /// The method and the target of each request to S3.
@@ -28,8 +28,25 @@ pub fn start_proxy() -> String {
             "PUT" => [0, 1, 2].get(faults[1].fetch_add(1, SeqCst)).copied().unwrap_or(9),
             _ => 9,
         };
-        faulty(fault, || request.forward(&upstream))
+        faulty(fault, || relay(request, &upstream))
     })
+}
+
+/// Holds up the removal of a file called `stalled`, and tells whether one has been held up.
+static STALL: (Mutex<()>, AtomicBool) = (Mutex::new(()), AtomicBool::new(false));
+
+/// Forwards a request, with the trouble that the name of its key asks for.
+fn relay(request: &Request, upstream: &str) -> Vec<u8> {
+    let is = |method: &str, name| request.method == method && request.target.contains(name);
+    if is("DELETE", "stalled") && !STALL.1.swap(true, SeqCst) {
+        drop(STALL.0.lock());
+    }
+    if request.target.contains("many") {
+        thread::sleep(Duration::from_millis(50));
+    }
+    let answer = request.forward(upstream);
+    let has_gone_dark = request.target.contains("dark") && requests("PUT", "dark") > 0;
+    if is("PUT", "unanswered") || has_gone_dark { Vec::new() } else { answer }
 }
 
 /// A new folder on S3 and one on Azure, or none if the servers are not running.
@@ -60,7 +77,7 @@ fn every_form_replaces_every_other_and_leaves_no_shard_behind() -> Outcome {
             assert_holds(&url, &dict);
             assert_holds(url.trim_end_matches('/'), &dict);
         }
-        let others = Checkpoint::open_variant(&url, "none").unwrap_err().to_string();
+        let others = Checkpoint::options().variant("none").open(&url).unwrap_err().to_string();
         assert!(others.ends_with("but: `model.safetensors`"), "{others}");
         for name in ["a.pt", "a.npz", "a.gguf"] {
             model(7, 3, 3000).save(format!("{folder}/{name}"))?;
@@ -127,6 +144,44 @@ fn racing_saves_of_one_file_and_of_shards_leave_one_of_them() {
         assert_eq!(saved.len(), 1 + usize::from(may_replace), "{url}");
         assert!(saved.iter().any(|dict| are_equal(dict, &found)), "{url}");
     }
+}
+
+#[test]
+fn a_removal_that_stalls_spares_a_later_save() -> Outcome {
+    let Some(folder) = folders("late").into_iter().next() else { return Ok(()) };
+    let url = format!("{folder}/stalled.pt");
+    model(0, 2, 4).save(&url)?;
+    let gate = STALL.0.lock().unwrap();
+    thread::scope(|scope| {
+        let as_shards = Save::new(url.replace("s3", "S3")).max_shard_bytes(4096);
+        let slow = scope.spawn(|| model(1, 2, 4).save(as_shards));
+        while !STALL.1.load(SeqCst) && !slow.is_finished() {
+            thread::sleep(Duration::from_millis(5));
+        }
+        model(2, 2, 4).save(&url)?;
+        drop(gate);
+        slow.join().unwrap()
+    })?;
+    assert!(STALL.1.load(SeqCst));
+    assert_holds(&url, &model(2, 2, 4));
+    Ok(())
+}
+
+#[test]
+fn a_commit_whose_answer_is_lost_is_not_reported_as_undone() -> Outcome {
+    let Some(folder) = folders("lost").into_iter().next() else { return Ok(()) };
+    let url = format!("{folder}/unanswered.pt");
+    model(1, 2, 4).save(Save::new(&url).overwrite(false))?;
+    assert_holds(&url, &model(1, 2, 4));
+
+    // Nor can the store be asked afterwards. The callback spares the test the further attempts.
+    let stop = |_| match requests("PUT", "dark") {
+        0 => ControlFlow::Continue(()),
+        _ => ControlFlow::Break(()),
+    };
+    let error = model(1, 2, 4).save(Save::new(folder + "/dark.pt").progress(stop)).unwrap_err();
+    assert_eq!(error.checkpoint_left(), CheckpointLeft::Either, "{error}");
+    Ok(())
 }
 
 #[test]
@@ -217,7 +272,7 @@ fn a_manager_keeps_and_resumes_a_run_in_a_bucket() -> Outcome {
         (1..5).try_for_each(|step| manager().save(&model(step, 4, 4), step.into(), None))?;
         assert_eq!((manager().steps()?, manager().resume(&mut dict)?), (vec![3, 4], Some(4)));
         assert!(are_equal(&dict, &model(4, 4, 4)));
-        let left = Checkpoint::open_variant(&folder, "none").unwrap_err().to_string();
+        let left = Checkpoint::options().variant("none").open(&folder).unwrap_err().to_string();
         assert!(left.contains("step-3-00002") && !left.contains("step-2"), "{left}");
     }
     Ok(())

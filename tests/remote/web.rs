@@ -1,9 +1,11 @@
 //! Files on a web server.
 
-use std::fs;
+use std::collections::HashSet;
 use std::ops::ControlFlow;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{fs, thread};
 
 use paramtree::{Checkpoint, DeviceResident, ErrorKind, Load, Save, Source, StateDict};
 
@@ -16,11 +18,12 @@ fn is_for_data(request: &Request) -> bool {
     request.range().is_some_and(|(first, last)| last - first > 1 << 19)
 }
 
-/// The URL of a file, and the counts of the requests for it and of the bytes that they got.
+/// The URL of a file that is 50 ms away, and the counts of the requests for it and of the bytes that they got.
 fn counted(file: Vec<u8>) -> (String, Arc<[AtomicUsize; 2]>) {
     let counts = Arc::<[AtomicUsize; 2]>::default();
     let own = counts.clone();
     let url = serve(move |request| {
+        thread::sleep(Duration::from_millis(50));
         let answer = ranged(request, ETAG, &file);
         own[0].fetch_add(1, SeqCst);
         own[1].fetch_add(answer.len(), SeqCst);
@@ -139,6 +142,36 @@ fn a_load_works_and_is_cancelled_inside_a_tokio_task() -> Outcome {
         assert_fails(StateDict::read(cancelled), ErrorKind::Cancelled, "cancelled");
     });
     Ok(())
+}
+
+#[test]
+fn a_load_is_cancelled_while_it_waits_for_a_server() {
+    prepare();
+    type Trouble = fn(&Request) -> Option<Vec<u8>>;
+    let troubles: [Trouble; 4] = [
+        |_| Some(faulty(4, Vec::new)),
+        |request| is_for_data(request).then(|| faulty(4, Vec::new)),
+        |_| Some(response(429, "retry-after: 20\r\n", b"")),
+        |request| is_for_data(request).then(|| response(429, "retry-after: 20\r\n", b"")),
+    ];
+    for trouble in troubles {
+        let (file, targets) =
+            (bytes_of(&model(0, 2, 5000), "a.pt"), Arc::new(Mutex::new(Vec::new())));
+        let seen = targets.clone();
+        let url = serve(move |request| {
+            seen.lock().unwrap().push(request.range());
+            trouble(request).unwrap_or_else(|| ranged(request, ETAG, &file))
+        });
+        let mut reports = 0;
+        let stop = move |_| {
+            reports += 1;
+            if reports < 5 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        };
+        let load = Load::new(url + "/a.pt").progress(stop);
+        assert_fails(StateDict::read(load), ErrorKind::Cancelled, "cancelled");
+        let ranges = targets.lock().unwrap();
+        assert_eq!(HashSet::<&_>::from_iter(&*ranges).len(), ranges.len(), "one was made again");
+    }
 }
 
 #[test]

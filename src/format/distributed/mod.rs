@@ -1,11 +1,13 @@
 //! Checkpoints whose tensors are spread over the files of several ranks, as those of
 //! `torch.distributed.checkpoint` (DCP) are.
 //!
-//! `native` reads DCP's own format, and `ranks` safetensors files. `boxes` joins what they find.
+//! `native` reads DCP's own format, and `ranks` safetensors files, for which `unlisted` stands in
+//! where there is no manifest. `boxes` joins what they find.
 
 mod boxes;
 mod native;
 pub(crate) mod ranks;
+mod unlisted;
 
 use super::{Budget, Format};
 use crate::catalog::Catalog;
@@ -16,13 +18,17 @@ pub(super) const NATIVE_INDEX: &str = ".metadata";
 
 /// Reads the checkpoint that `path` stands for, if it is named as the index of one. PyTorch's
 /// safetensors files have none, and a manifest that is absent stands for those in its folder.
-pub(super) fn read(path: &StorePath, budget: &Budget) -> Option<Result<(Format, Catalog)>> {
+pub(super) fn read(
+    path: &StorePath,
+    ranks: Option<usize>,
+    budget: &Budget,
+) -> Option<Result<(Format, Catalog)>> {
     let (format, catalog) = match &*path.name() {
         NATIVE_INDEX => (Format::Distributed, native::read(path, budget)),
         ranks::MANIFEST if path.is_present() => {
             (Format::Safetensors, ranks::read_listed(path, budget))
         }
-        ranks::MANIFEST => (Format::Safetensors, ranks::read_unlisted(&path.parent(), budget)),
+        ranks::MANIFEST => (Format::Safetensors, unlisted::read(&path.parent(), ranks, budget)),
         _ => return None,
     };
     Some(catalog.map(|catalog| (format, catalog)).map_err(|error| error.context(path.parent())))

@@ -73,28 +73,8 @@ pub(super) fn read_listed(path: &StorePath, budget: &Budget) -> Result<Catalog> 
     }
 }
 
-/// Reads what PyTorch wrote to `folder`.
-pub(super) fn read_unlisted(folder: &StorePath, budget: &Budget) -> Result<Catalog> {
-    let mut names: Vec<_> = folder.list()?.iter().map(StorePath::name).collect();
-    names.retain(|name| name.ends_with(".safetensors") && rank_of(name).is_some());
-    let ranks: BTreeSet<_> = names.iter().filter_map(|name| rank_of(name)).collect();
-    let (mut catalog, tiles) =
-        read_files(&folder.join(MANIFEST), names.iter().map(String::as_str).collect(), budget)?;
-    if ranks.is_empty() || catalog.metadata.contains_key(VERSION_NAME) {
-        bail!(Format, "`{MANIFEST}` is missing, so the save of these ranks' files did not finish");
-    }
-    if let Some((number, _)) = (1..).zip(&ranks).find(|(number, rank)| number < *rank) {
-        bail!(Format, "a rank's file is missing: none is named `shard-{number:05}-*`");
-    }
-    log::warn!("{folder} does not record how many ranks wrote it; {} are found", ranks.len());
-    tiles
-        .into_iter()
-        .try_for_each(|(key, own)| boxes::add(&mut catalog, key, None, own, budget))?;
-    Ok(catalog)
-}
-
 /// A catalog with all but its entries, and the parts of each key.
-fn read_files(
+pub(super) fn read_files(
     beside: &StorePath,
     names: BTreeSet<&str>,
     budget: &Budget,

@@ -5,10 +5,10 @@ use std::io;
 
 use serde_json::Value;
 
+use super::config;
 use crate::catalog::Stored;
 use crate::dtype::DType;
 use crate::error::{Quoted, Result, bail, err};
-use crate::store::index::without_bom;
 use crate::store::{StorePath, Target};
 
 /// A folder may also hold keys and data, so only files with these names are a model's.
@@ -44,10 +44,6 @@ const OF_TOKENIZERS: [&str; 6] = [".jinja", ".tiktoken", ".spm", ".bpe", ".codes
 
 const OF_QUANTIZERS: [&str; 3] =
     ["hf_quant_config.json", "quantize_config.json", "quantization_config.json"];
-
-/// Python writes these words, which JSON lacks. The numbers stand in for them, inside strings too.
-const NOT_FINITE: [(&str, &str); 2] =
-    [("Infinity", "9223372036854775701"), ("NaN", "9223372036854775702")];
 
 /// The files that are still to be written to a folder, with their bytes.
 #[derive(Default)]
@@ -109,11 +105,12 @@ fn candidates(folder: &StorePath, is_expanded: bool) -> Result<Vec<StorePath>> {
         listed => listed?,
     };
     // A config names the model's own code in its `auto_map`.
+    let is_config = |name: &str| name.ends_with("config.json") && USUAL.contains(&name);
     let mut has_code = false;
-    for config in files.iter().filter(|it| {
-        it.name().ends_with("config.json") && USUAL.contains(&&*it.name()) && it.is_file()
-    }) {
-        has_code |= String::from_utf8_lossy(&config.read()?).contains("\"auto_map\"");
+    if files.iter().any(|file| file.name().ends_with(".py")) {
+        for config in files.iter().filter(|file| is_config(&file.name()) && file.is_file()) {
+            has_code |= String::from_utf8_lossy(&config.read()?).contains("\"auto_map\"");
+        }
     }
     files.retain(|file| {
         let name = file.name();
@@ -140,25 +137,15 @@ fn main_dtype(tensors: &[Stored<'_>]) -> Option<&'static str> {
 
 /// A config that is true of the new weights. One that is so already keeps every byte.
 fn revised(bytes: Vec<u8>, dtype: Option<&str>, is_expanded: bool) -> Result<Vec<u8>> {
-    let text = String::from_utf8_lossy(without_bom(&bytes));
-    let disguised =
-        || NOT_FINITE.iter().fold(text.to_string(), |text, (word, mask)| text.replace(word, mask));
-    let parsed =
-        serde_json::from_str::<Value>(&text).or_else(|_| serde_json::from_str(&disguised()));
-    let old = parsed.map_err(|error| err!(Format, "`config.json` is not JSON: {error}"))?;
+    let old =
+        config::parse(&bytes).map_err(|it| err!(Format, "`config.json` is not JSON: {it}"))?;
     let mut new = old.clone();
     revise(&mut new, dtype, is_expanded);
     if let Some(config) = new.as_object_mut() {
         // The copy has the usual name.
         config.remove("transformers_weights");
     }
-    if new == old {
-        return Ok(bytes);
-    }
-    Ok(NOT_FINITE
-        .iter()
-        .fold(format!("{new:#}\n"), |text, (word, mask)| text.replace(mask, word))
-        .into())
+    Ok(if new == old { bytes } else { config::print(&new).into() })
 }
 
 /// A model of several parts has a config for each, under a name such as `text_config`.

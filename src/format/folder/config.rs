@@ -1,29 +1,41 @@
 //! What transformers' `config.json` says about the weights beside it.
 
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::file_or_index;
-use crate::catalog::Stored;
 use crate::error::{Result, err};
 use crate::store::StorePath;
 use crate::store::index::{check_relative, without_bom};
 
+/// Python writes these words, which JSON lacks. The numbers stand in for them, inside strings too.
+const NOT_FINITE: [(&str, &str); 2] =
+    [("Infinity", "9223372036854775701"), ("NaN", "9223372036854775702")];
+
+pub(super) fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
+    let text = String::from_utf8_lossy(without_bom(bytes)).into_owned();
+    let masked =
+        |text: String| NOT_FINITE.iter().fold(text, |it, (word, mask)| it.replace(word, mask));
+    serde_json::from_str(&text).or_else(|_| serde_json::from_str(&masked(text)))
+}
+
+/// The text of a config that [`parse`] gave.
+pub(super) fn print(config: &Value) -> String {
+    NOT_FINITE.iter().fold(format!("{config:#}\n"), |text, (word, mask)| text.replace(mask, word))
+}
+
 #[derive(Default, Deserialize)]
+#[serde(default)]
 pub(super) struct Config {
-    #[serde(default)]
-    model_type: serde_json::Value,
+    pub architectures: Value,
+    pub model_type: Value,
     transformers_weights: Option<String>,
-    #[serde(default)]
-    tie_word_embeddings: serde_json::Value,
+    tie_word_embeddings: Value,
     /// Where a model of text and images keeps its language model's options.
-    #[serde(default)]
-    text_config: serde_json::Value,
-    #[serde(default)]
-    quantization_config: serde_json::Value,
+    text_config: Value,
+    quantization_config: Value,
     /// Its name in the first releases of compressed-tensors.
-    #[serde(default)]
-    compression_config: serde_json::Value,
+    compression_config: Value,
     #[serde(rename = "_diffusers_version")]
     pub diffusers_version: Option<String>,
 }
@@ -35,17 +47,20 @@ impl Config {
             return Ok(Self::default());
         }
         let bytes = path.read()?;
-        let text = String::from_utf8_lossy(without_bom(&bytes));
-        // Python writes `NaN` and `Infinity`, which JSON lacks.
-        let finite = || text.replace("NaN", "0").replace("Infinity", "0");
-        match serde_json::from_str(&text).or_else(|_| serde_json::from_str(&finite())) {
+        match parse(&bytes).and_then(Self::deserialize) {
             Ok(config) => Ok(config),
-            Err(error) if text.contains("\"transformers_weights\"") => {
+            Err(error) if String::from_utf8_lossy(&bytes).contains("\"transformers_weights\"") => {
                 Err(err!(Format, "cannot read `transformers_weights` in `config.json`: {error}"))
             }
             // Any program may keep a file of this name.
             Err(_) => Ok(Self::default()),
         }
+    }
+
+    /// Whether the head is tied to the word embeddings, if the config says.
+    pub fn ties_embeddings(&self) -> Option<bool> {
+        let stated = [&self.tie_word_embeddings, &self.text_config["tie_word_embeddings"]];
+        stated.into_iter().filter_map(Value::as_bool).min()
     }
 
     /// The file or index that `transformers_weights` names. A save may have changed its form.
@@ -61,7 +76,7 @@ impl Config {
 }
 
 /// How the model in `folder` is quantised, or null.
-pub(in crate::format) fn quantization_config(folder: &StorePath) -> Result<serde_json::Value> {
+pub(in crate::format) fn quantization_config(folder: &StorePath) -> Result<Value> {
     let Config { quantization_config, compression_config, text_config, .. } = Config::read(folder)?;
     let stated =
         [quantization_config, compression_config, text_config["quantization_config"].clone()];
@@ -73,49 +88,4 @@ pub(in crate::format) fn quantization_config(folder: &StorePath) -> Result<serde
             .then(|| json!({"quant_method": "modelopt"}))
     };
     Ok(stated.into_iter().find(|config| !config.is_null()).or_else(beside).unwrap_or_default())
-}
-
-/// The ties that transformers restores by itself. It ignores the aliases in a safetensors file.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum DeclaredTies {
-    None,
-    /// Those of the word embeddings and the head.
-    Embeddings,
-    /// It is no model of transformers, so its reader is taken to know aliases.
-    All,
-}
-
-impl DeclaredTies {
-    pub fn of(folder: &StorePath) -> Result<Self> {
-        let config = Config::read(folder)?;
-        let stated = [&config.tie_word_embeddings, &config.text_config["tie_word_embeddings"]];
-        Ok(if stated.iter().any(|it| **it == false) {
-            Self::None
-        } else if config.model_type.is_string() || stated.iter().any(|it| **it == true) {
-            Self::Embeddings
-        } else {
-            Self::All
-        })
-    }
-
-    /// Whether the aliases of `tensor` need no copies of their own.
-    pub fn include(self, tensor: &Stored<'_>) -> bool {
-        const EMBEDDINGS: [&str; 6] =
-            ["embed_tokens", "word_embeddings", "embed_in", "embeddings", "wte", "shared"];
-        const HEADS: [&str; 5] = ["lm_head", "embed_out", "proj_out", "vocab_projector", "decoder"];
-        let is_one_of = |names: &[&str], key: &str| {
-            key.strip_suffix(".weight")
-                .and_then(|it| it.rsplit('.').next())
-                .is_some_and(|it| names.contains(&it))
-        };
-        let is_usual = |key| is_one_of(&EMBEDDINGS, key) || is_one_of(&HEADS, key);
-        match self {
-            _ if tensor.aliases.is_empty() => true,
-            Self::None => false,
-            Self::Embeddings => {
-                tensor.keys().all(is_usual) && tensor.keys().any(|key| is_one_of(&HEADS, key))
-            }
-            Self::All => true,
-        }
-    }
 }

@@ -6,14 +6,15 @@
 mod companions;
 mod config;
 mod listing;
+mod ties;
 mod tools;
 
 use std::path::PathBuf;
 
 pub(crate) use self::companions::Companions;
-pub(crate) use self::config::DeclaredTies;
 pub(super) use self::config::quantization_config;
 pub(super) use self::listing::{is_checkpoint_name, is_export_name, is_training_state};
+pub(crate) use self::ties::{DeclaredTies, implied_ties};
 pub(crate) use self::tools::shadowing;
 #[cfg(feature = "mpi")]
 pub(crate) use self::tools::weights;

@@ -60,7 +60,7 @@ mod tests {
         let header = format!("{{{}}}", fields.join(",")).replace('\'', "\"");
         let len = (header.len() as u64).to_le_bytes();
         let bytes = [&len, header.as_bytes(), &vec![0; data]].concat();
-        Ok(open_input(Input::from_bytes(bytes), None)?.1)
+        Ok(open_input(Input::from_bytes(bytes), &Default::default())?.1)
     }
 
     fn tensor(key: &str, dtype: &str, shape: &str, start: u64, end: u64) -> String {
@@ -108,7 +108,10 @@ mod tests {
     #[test]
     fn a_header_length_is_checked_before_it_is_allocated() {
         let open = |len: u64| {
-            open_input(Input::from_bytes([&len.to_le_bytes()[..], b"{}"].concat()), None)
+            open_input(
+                Input::from_bytes([&len.to_le_bytes()[..], b"{}"].concat()),
+                &Default::default(),
+            )
         };
         assert_eq!(open(u64::MAX).unwrap_err().kind(), Limit);
         assert!(open(99_999_999).unwrap_err().to_string().contains("truncated"));

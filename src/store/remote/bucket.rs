@@ -8,9 +8,9 @@ use futures_util::TryStreamExt;
 use object_store::path::Path;
 use object_store::{GetOptions, ListResult, ObjectMeta, ObjectStoreExt};
 
-use super::client::{self, Client, Purpose, run};
+use super::client::{self, Client, Purpose, run, run_until_answered};
 use super::read_ahead::ReadAhead;
-use super::{Listing, Remote, Service, absent, changed};
+use super::{Listing, Remote, Service, absent, changed, conditions};
 use crate::error::{Result, bail, escaped};
 use crate::memory::lock;
 use crate::store::{Input, Kind, ReadAt};
@@ -59,8 +59,26 @@ impl Bucket {
 
     pub fn remove(&self, key: &str) -> io::Result<()> {
         lock(&self.found).remove(key);
-        match run(self.client.delete(&object_path(key)?)) {
+        let path = object_path(key)?;
+        match run_until_answered(|| self.client.delete(&path)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
+    }
+
+    /// Removes the object that was `seen`, and spares one that has taken its place.
+    pub fn remove_unchanged(&self, seen: &ObjectMeta) -> io::Result<()> {
+        // Some stores that speak S3 ignore the condition.
+        if self.head(seen.location.as_ref())?.as_ref() != Some(seen) {
+            return Ok(());
+        }
+        let client = client::for_removal(&self.root, seen)?;
+        match run_until_answered(|| conditions::remove(&self.root, &client, &seen.location)) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists) =>
+            {
+                Ok(())
+            }
             removed => removed,
         }
     }

@@ -12,6 +12,7 @@ use std::{env, thread};
 
 use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
+use crate::engine::heartbeat;
 use crate::error::{Error, Result, bail, err};
 use crate::store::ReadAt;
 use crate::store::local::LocalFile;
@@ -216,10 +217,10 @@ impl Entry {
                     sender.send(remote.read_at(start, &mut piece).map(|()| piece)).ok()
                 };
                 let fetch_all = move || starts.skip(first).step_by(REQUESTS).try_for_each(fetch);
-                thread::Builder::new().spawn_scoped(scope, fetch_all).map(|_| pieces)
+                heartbeat::spawn(scope, fetch_all).map(|_| pieces)
             });
             let fetchers = fetchers.collect::<io::Result<Vec<_>>>()?;
-            for piece in fetchers.iter().cycle().map_while(|pieces| pieces.recv().ok()) {
+            for piece in fetchers.iter().cycle().map_while(heartbeat::receive) {
                 let piece = piece?;
                 hash.update(&piece);
                 draft.write_all(&piece)?;

@@ -4,19 +4,17 @@ use std::collections::HashMap;
 use std::env;
 use std::error::Error as _;
 use std::io::{self, ErrorKind};
-use std::pin::Pin;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
-use object_store::client::{
-    HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
-};
+use object_store::client::{HttpError, HttpErrorKind};
 use object_store::gcp::GoogleCloudStorageBuilder;
-use object_store::{BackoffConfig, ClientOptions, Error, ObjectStore, RetryConfig};
-use reqwest::header::{HeaderValue, IF_NONE_MATCH};
+use object_store::{BackoffConfig, ClientOptions, Error, ObjectMeta, ObjectStore, RetryConfig};
 
+use super::conditions::{Condition, Conditional};
+use super::http::{Failure, retried};
 use super::runtime::{ATTEMPTS, FIRST_PAUSE, TIMEOUT, patience, wait};
 use crate::error::escaped;
 use crate::memory::lock;
@@ -36,6 +34,21 @@ pub(super) fn connect(root: &str, purpose: Purpose) -> io::Result<Client> {
     type Settings = (String, Purpose, Duration, Vec<(String, String)>);
     static CLIENTS: LazyLock<Mutex<HashMap<Settings, Client>>> = LazyLock::new(Mutex::default);
 
+    let settings = (root.to_owned(), purpose, patience(TIMEOUT), variables_of(root)?);
+    if let Some(client) = lock(&CLIENTS).get(&settings) {
+        return Ok(client.clone());
+    }
+    let client = run(build(root, purpose, &settings.3, None))?;
+    lock(&CLIENTS).insert(settings, client.clone());
+    Ok(client)
+}
+
+/// A client that removes an object only while it is the one that was `seen`.
+pub(super) fn for_removal(root: &str, seen: &ObjectMeta) -> io::Result<Client> {
+    run(build(root, Purpose::Read, &variables_of(root)?, Some(seen)))
+}
+
+fn variables_of(root: &str) -> io::Result<Vec<(String, String)>> {
     let prefix = match &root[..2] {
         "s3" => "AWS_",
         "gs" => "GOOGLE_",
@@ -43,15 +56,8 @@ pub(super) fn connect(root: &str, purpose: Purpose) -> io::Result<Client> {
     };
     // A settings file may leave a line's end in a value.
     let own = variables().filter(|(name, _)| name.starts_with(prefix));
-    let own =
-        own.map(|(name, value)| check(&name, value.trim()).map(|()| (name, value.trim().into())));
-    let settings = (root.to_owned(), purpose, patience(TIMEOUT), own.collect::<io::Result<_>>()?);
-    if let Some(client) = lock(&CLIENTS).get(&settings) {
-        return Ok(client.clone());
-    }
-    let client = run(async { build(root, purpose, settings.2, &settings.3) })?;
-    lock(&CLIENTS).insert(settings, client.clone());
-    Ok(client)
+    own.map(|(name, value)| check(&name, value.trim()).map(|()| (name, value.trim().into())))
+        .collect()
 }
 
 /// Refuses the values on which object_store would panic as it signs a request.
@@ -77,14 +83,14 @@ fn check(name: &str, value: &str) -> io::Result<()> {
     Err(io::Error::new(ErrorKind::InvalidInput, format!("{name} {fault}")))
 }
 
-fn build(
+async fn build(
     root: &str,
     purpose: Purpose,
-    patience: Duration,
     variables: &[(String, String)],
+    to_remove: Option<&ObjectMeta>,
 ) -> Result<Client, Error> {
     // The clock runs from the start of a request, so an upload needs time to send its part.
-    let patience = if purpose == Purpose::Read { patience } else { 10 * patience };
+    let patience = patience(TIMEOUT) * if purpose == Purpose::Read { 1 } else { 10 };
     let mut options = ClientOptions::new().with_timeout_disabled().with_read_timeout(patience);
     for (name, value) in variables {
         if let Some(key) =
@@ -112,13 +118,29 @@ fn build(
                 .with_retry(retry)
         };
     }
-    Ok(match &root[..2] {
-        "s3" if purpose == Purpose::UploadNew => {
-            Arc::new(builder!(AmazonS3Builder).with_http_connector(CompleteIfAbsent(())).build()?)
+    let with = Conditional::connector;
+    Ok(match (&root[..2], to_remove) {
+        ("s3", Some(seen)) => {
+            let builder = builder!(AmazonS3Builder).with_disable_bulk_delete(true);
+            Arc::new(builder.with_http_connector(with(Condition::s3(seen)?)).build()?)
         }
-        "s3" => Arc::new(builder!(AmazonS3Builder).build()?),
-        "gs" => Arc::new(builder!(GoogleCloudStorageBuilder).build()?),
-        _ => Arc::new(builder!(MicrosoftAzureBuilder).build()?),
+        ("s3", None) if purpose == Purpose::UploadNew => Arc::new(
+            builder!(AmazonS3Builder).with_http_connector(with(Condition::IsAbsent)).build()?,
+        ),
+        ("s3", None) => Arc::new(builder!(AmazonS3Builder).build()?),
+        ("gs", Some(seen)) => {
+            let builder = builder!(GoogleCloudStorageBuilder);
+            Arc::new(builder.with_http_connector(with(Condition::google(seen)?)).build()?)
+        }
+        ("gs", None) => Arc::new(builder!(GoogleCloudStorageBuilder).build()?),
+        (_, Some(seen)) => {
+            let builder = builder!(MicrosoftAzureBuilder);
+            let credential = builder.clone().build()?.credentials().get_credential().await?;
+            Arc::new(
+                builder.with_http_connector(with(Condition::azure(seen, credential)?)).build()?,
+            )
+        }
+        (_, None) => Arc::new(builder!(MicrosoftAzureBuilder).build()?),
     })
 }
 
@@ -129,6 +151,11 @@ fn variables() -> impl Iterator<Item = (String, String)> {
 /// Waits for a request of a client.
 pub(super) fn run<T>(request: impl Future<Output = Result<T, Error>>) -> io::Result<T> {
     wait(request)?.map_err(|error| {
+        let causes = || std::iter::successors(error.source(), |&cause| cause.source());
+        let is_unanswered = causes()
+            .filter_map(|it| it.downcast_ref())
+            .map(HttpError::kind)
+            .any(|kind| matches!(kind, HttpErrorKind::Timeout | HttpErrorKind::Interrupted));
         let (kind, summary) = match &error {
             Error::NotFound { .. } => return super::absent(),
             Error::Precondition { .. } => (ErrorKind::AlreadyExists, "its condition fails"),
@@ -136,12 +163,24 @@ pub(super) fn run<T>(request: impl Future<Output = Result<T, Error>>) -> io::Res
             Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => {
                 (ErrorKind::PermissionDenied, "access is denied")
             }
+            _ if is_unanswered => (ErrorKind::TimedOut, "the request got no answer"),
             _ => (ErrorKind::Other, "the request failed"),
         };
         // The outer messages hold the URL, and perhaps a signature.
-        let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
-        let cause = cause.map_or_else(|| error.to_string(), ToString::to_string);
+        let cause = causes().last().map_or_else(|| error.to_string(), ToString::to_string);
         io::Error::new(kind, format!("{summary}: {}", without_secrets(&cause)))
+    })
+}
+
+/// [`run`] for a request that object_store does not repeat when it gets no answer: a removal, or a
+/// write with a condition.
+pub(super) fn run_until_answered<T, F>(request: impl Fn() -> F) -> io::Result<T>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    retried(|| match run(request()) {
+        Err(error) if error.kind() == ErrorKind::TimedOut => Err(Failure::Passing(error, None)),
+        answer => Ok(answer?),
     })
 }
 
@@ -156,31 +195,4 @@ fn without_secrets(message: &str) -> String {
         }
     }
     escaped(text[..text.floor_char_boundary(400)].trim_end_matches([':', ' ']))
-}
-
-/// Makes the request that completes an upload conditional, which S3 allows and object_store does not
-/// offer. The header need not be signed.
-#[derive(Debug)]
-struct CompleteIfAbsent<T>(T);
-
-impl HttpConnector for CompleteIfAbsent<()> {
-    fn connect(&self, options: &ClientOptions) -> Result<HttpClient, Error> {
-        Ok(HttpClient::new(CompleteIfAbsent(ReqwestConnector::default().connect(options)?)))
-    }
-}
-
-impl HttpService for CompleteIfAbsent<HttpClient> {
-    fn call<'own: 'call, 'call>(
-        &'own self,
-        mut request: HttpRequest,
-    ) -> Pin<Box<dyn Future<Output = Result<HttpResponse, HttpError>> + Send + 'call>>
-    where
-        Self: 'call,
-    {
-        let names_upload = request.uri().query().is_some_and(|query| query.contains("uploadId="));
-        if names_upload && request.method() == "POST" {
-            request.headers_mut().insert(IF_NONE_MATCH, HeaderValue::from_static("*"));
-        }
-        Box::pin(self.0.execute(request))
-    }
 }

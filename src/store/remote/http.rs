@@ -2,16 +2,17 @@
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::error::Error as _;
+use std::fmt;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::sync::{LazyLock, Mutex};
-use std::thread;
 use std::time::Duration;
 
 use reqwest::header::{self, HeaderValue};
 use reqwest::{Response, StatusCode, Url, redirect};
 
 use super::runtime::{ATTEMPTS, FIRST_PAUSE, wait};
+use crate::engine::heartbeat;
 use crate::error::escaped;
 use crate::memory::lock;
 
@@ -61,7 +62,8 @@ pub(super) fn retried<T>(mut attempt: impl FnMut() -> Result<T, Failure>) -> io:
             return Err(io::Error::new(error.kind(), format!("{error} ({ATTEMPTS} attempts)")));
         }
         log::debug!("{error}; trying again in {pause:?}");
-        thread::sleep(pause);
+        wait(async { tokio::time::sleep(pause).await })?;
+        heartbeat::beat().map_err(io::Error::other)?;
     }
 }
 
@@ -136,6 +138,18 @@ pub(super) fn read_body(
     })?
 }
 
+/// The Hub's refusal of a model that it has.
+#[derive(Debug)]
+pub(super) struct Gated;
+
+impl fmt::Display for Gated {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the model is gated: ask for access on its page, and set HF_TOKEN")
+    }
+}
+
+impl std::error::Error for Gated {}
+
 fn check_status(response: Response) -> Result<Response, Failure> {
     let status = response.status();
     // The Hub says more in a header of its own.
@@ -149,10 +163,9 @@ fn check_status(response: Response) -> Result<Response, Failure> {
                 io::Error::new(ErrorKind::ResourceBusy, format!("the server answers {status}"));
             return Err(Failure::Passing(error, seconds.map(Duration::from_secs)));
         }
-        (_, Some("GatedRepo")) => (
-            ErrorKind::PermissionDenied,
-            "the model is gated: ask for access on its page, and set HF_TOKEN",
-        ),
+        (_, Some("GatedRepo")) => {
+            return Err(io::Error::new(ErrorKind::PermissionDenied, Gated).into());
+        }
         (_, Some("RevisionNotFound")) => {
             (ErrorKind::InvalidInput, "the model has no such revision")
         }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::cache::{self, Cache, Entry, is_hash};
-use super::http::{Client, read_body, retried, text_of};
+use super::http::{Client, Gated, read_body, retried, text_of};
 use super::read_ahead::ReadAhead;
 use super::runtime::patience;
 use super::web::{WebFile, below};
@@ -191,7 +191,7 @@ impl Api {
 /// The Hub does not tell a private model from one that does not exist.
 fn explain(error: io::Error) -> io::Error {
     let is_refused = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied);
-    if !is_refused || error.to_string().contains("gated") {
+    if !is_refused || error.get_ref().is_some_and(|cause| cause.is::<Gated>()) {
         return error;
     }
     let message = "the Hub has no such model, or it is private and needs a valid HF_TOKEN";

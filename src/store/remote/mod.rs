@@ -6,12 +6,14 @@
 mod bucket;
 mod cache;
 mod client;
+mod conditions;
 mod http;
 mod hub;
 mod read_ahead;
 mod runtime;
 mod upload;
 mod web;
+mod writer;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, ErrorKind};

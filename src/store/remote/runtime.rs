@@ -1,11 +1,14 @@
 //! Waiting for the asynchronous clients, from any thread.
 
+use std::pin::pin;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, io};
 
 use tokio::runtime::{Builder, Runtime};
+use tokio::{task, time};
 
+use crate::engine::heartbeat;
 use crate::memory::Tuning;
 
 /// The threads that drive the connections. They start with the first request.
@@ -27,8 +30,21 @@ pub(super) fn runtime() -> io::Result<&'static Runtime> {
 /// tokio's own `block_on` panics inside another runtime. There the task's budget must not apply
 /// either, since the task cannot yield to have it filled again.
 pub(super) fn wait<T>(future: impl Future<Output = T>) -> io::Result<T> {
-    let _context = runtime()?.enter();
-    Ok(pollster::block_on(tokio::task::unconstrained(future)))
+    // A cancelled save still has to clear up, and a server that is well answers in this time.
+    const GRACE: Duration = Duration::from_secs(1);
+    let (runtime, began, mut future) = (runtime()?, Instant::now(), pin!(future));
+    heartbeat::note_request();
+    loop {
+        let context = runtime.enter();
+        let slice = time::timeout(heartbeat::INTERVAL, &mut future);
+        if let Ok(outcome) = pollster::block_on(task::unconstrained(slice)) {
+            return Ok(outcome);
+        }
+        drop(context);
+        if let Some(cancelled) = heartbeat::beat().err().filter(|_| began.elapsed() >= GRACE) {
+            return Err(io::Error::other(cancelled));
+        }
+    }
 }
 
 /// How long a server may be silent before the request is made again: the seconds in `variable`, or 30.

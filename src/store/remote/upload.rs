@@ -3,29 +3,25 @@
 //! An object appears whole or not at all, so a single file's commit is the end of its upload. Shards
 //! get names that no other save has, and their commit is the upload of the index. Where a single
 //! file was there before, it is the removal of that, as on a disk.
+//!
+//! A bucket has no lock. A save removes only what it saw before its own commit, on the condition that
+//! this is unchanged. So however saves race, the last to commit leaves a whole checkpoint.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 use std::{mem, thread};
 
-use object_store::{MultipartUpload, ObjectMeta, ObjectStoreExt, PutMode, PutPayload};
-use tokio::task::JoinHandle;
+use object_store::ObjectMeta;
 
-use super::bucket::{Bucket, object_path};
-use super::client::{self, Client, Purpose, run};
-use super::http::{Failure, retried};
-use super::runtime::runtime;
+use super::bucket::Bucket;
+use super::writer::{ObjectWriter, is_refusal};
+use crate::engine::heartbeat;
 use crate::error::{CheckpointLeft, Error, Result};
 use crate::store::local::random;
 use crate::store::target::is_shard_of;
 use crate::store::{Files, Index, Target};
-
-/// Parts grow past this size only where a file would otherwise have more than a store allows.
-const PART: u64 = 8 << 20;
-const PARTS: u64 = 8000;
-const PARTS_IN_FLIGHT: usize = 6;
 
 /// A shard that no index lists is a killed save's once it is this old.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
@@ -81,55 +77,55 @@ impl<'a> Upload<'a> {
         let names = self.target.shard_names(if sharded { least_lens.len() } else { 0 }, &suffix);
         let mut unlisted = Unlisted { bucket: self.bucket, keys: Vec::new() };
         for (n, name) in names.iter().enumerate() {
-            let mut shard = ObjectWriter::new(self.bucket, self.key(name), least_lens[n], true)?;
+            let mut shard = ObjectWriter::new(self.bucket, &self.key(name), least_lens[n], true)?;
             write(n, &mut shard)?;
             unlisted.keys.push(self.key(name));
             shard.finish()?;
         }
-        let head = if sharded { self.key(self.target.index()) } else { self.file() };
-        let mut start_head = || {
-            let len = if sharded { 0 } else { least_lens[0] };
-            let mut out =
-                ObjectWriter::new(self.bucket, head.clone(), len, self.target.may_replace)?;
-            match sharded {
-                true => out.write_all(index(&names)?.as_bytes())?,
-                false => write(0, &mut out)?,
-            }
-            Ok::<_, Error>(out)
-        };
-        let out = start_head()?;
+        let (head, len) =
+            if sharded { (self.key(self.target.index()), 0) } else { (self.file(), least_lens[0]) };
+        let mut out = ObjectWriter::new(self.bucket, &head, len, self.target.may_replace)?;
+        match sharded {
+            true => out.write_all(index(&names)?.as_bytes())?,
+            false => write(0, &mut out)?,
+        }
+        out.send_parts()?;
         wait_for_turn()?;
         let earlier = self.look()?;
+        heartbeat::beat()?;
 
-        // From here on a failure may be of the answer alone, and the index may need these.
+        // From here on the index may need these.
         let shards = mem::take(&mut unlisted.keys);
+        let either = |error: io::Error| Error::from(error).leaving(CheckpointLeft::Either);
         self.bucket.forget();
         match out.finish() {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                if !self.look()?.shards.iter().any(|name| names.contains(name)) {
-                    unlisted.keys = shards;
-                    return Err(self.exists(&head).into());
-                }
+            Err(error) if is_refusal(&error) => {
+                unlisted.keys = shards;
+                let is_taken = error.kind() == ErrorKind::AlreadyExists;
+                return Err(if is_taken { self.exists(&head) } else { error }.into());
             }
-            finished => finished?,
+            finished => finished.map_err(either)?,
         }
         if !self.target.may_replace {
-            let give_way = |_: &_| unlisted.keys = [vec![head.clone()], shards].concat();
-            return Ok(self.check_no_rival(sharded).inspect_err(give_way)?);
+            let Err(rival) = self.check_no_rival(sharded) else { return Ok(()) };
+            let own = out.own_object().ok_or_else(|| self.exists(&head));
+            own.and_then(|own| self.bucket.remove_unchanged(&own)).map_err(either)?;
+            unlisted.keys = shards;
+            return Err(rival.into());
         }
 
         if sharded {
             // The single file hides the index. Once that is gone, the new checkpoint is in place.
-            earlier.file.iter().try_for_each(|file| self.remove_unchanged(file))?;
-            // A racing save of one file may have taken this index for the one before it.
-            if earlier.file.is_some() && self.bucket.head(&head)?.is_none() {
-                start_head()?.finish()?;
-            }
+            earlier
+                .file
+                .iter()
+                .try_for_each(|it| self.bucket.remove_unchanged(it))
+                .map_err(either)?;
         } else if earlier.may_be_switching() {
             return Ok(());
         }
         let mut stale = earlier.indexes.iter().filter(|index| index.location.as_ref() != head);
-        let removed = stale.try_for_each(|index| self.remove_unchanged(index));
+        let removed = stale.try_for_each(|index| self.bucket.remove_unchanged(index));
         removed.map_err(|error| Error::from(error).leaving(CheckpointLeft::New))?;
         unlisted.keys.extend(earlier.shards.iter().map(|name| self.key(name)));
         unlisted.keys.extend(self.abandoned_shards(&names).unwrap_or_default());
@@ -147,12 +143,6 @@ impl<'a> Upload<'a> {
             thread::sleep(Duration::from_millis(50));
         }
         self.check_absent(&[self.file()])
-    }
-
-    /// Spares what a racing save has put in the object's place.
-    fn remove_unchanged(&self, seen: &ObjectMeta) -> io::Result<()> {
-        let key = seen.location.as_ref();
-        if self.bucket.head(key)?.as_ref() == Some(seen) { self.bucket.remove(key) } else { Ok(()) }
     }
 
     fn look(&self) -> Result<Earlier> {
@@ -198,6 +188,7 @@ struct Earlier {
 
 impl Earlier {
     /// Whether a sharded save may have put its index there, and be about to remove the single file.
+    /// On S3 its condition would hold for a new file with the same bytes, so the index has to stay.
     fn may_be_switching(&self) -> bool {
         let age = |index: &ObjectMeta| {
             SystemTime::from(index.last_modified).elapsed().unwrap_or_default()
@@ -216,125 +207,6 @@ impl Drop for Unlisted<'_> {
     fn drop(&mut self) {
         if let Err(error) = self.keys.iter().try_for_each(|key| self.bucket.remove(key)) {
             log::warn!("cannot remove unused shards from {}: {error}", self.bucket.root);
-        }
-    }
-}
-
-/// Streams one object in parts. Nothing appears before [`finish`](Self::finish).
-struct ObjectWriter {
-    client: Client,
-    key: String,
-    may_replace: bool,
-    /// Where the parts go, if the store can only put a condition on a copy.
-    staging_key: Option<String>,
-    part: Vec<u8>,
-    part_len: usize,
-    upload: Option<Box<dyn MultipartUpload>>,
-    in_flight: VecDeque<JoinHandle<object_store::Result<()>>>,
-}
-
-impl ObjectWriter {
-    fn new(bucket: &Bucket, key: String, least_len: u64, may_replace: bool) -> io::Result<Self> {
-        let is_s3 = bucket.root.starts_with("s3:");
-        let purpose = if is_s3 && !may_replace { Purpose::UploadNew } else { Purpose::Upload };
-        Ok(Self {
-            client: client::connect(&bucket.root, purpose)?,
-            staging_key: (!is_s3 && !may_replace)
-                .then(|| format!("{key}.{:08x}.tmp", random() as u32)),
-            key,
-            may_replace,
-            part: Vec::new(),
-            part_len: PART.max(least_len / PARTS) as usize,
-            upload: None,
-            in_flight: VecDeque::new(),
-        })
-    }
-
-    fn send_part(&mut self) -> io::Result<()> {
-        self.wait_until(PARTS_IN_FLIGHT - 1)?;
-        let upload = match &mut self.upload {
-            Some(upload) => upload,
-            none => {
-                let path = object_path(self.staging_key.as_ref().unwrap_or(&self.key))?;
-                none.insert(run(self.client.put_multipart(&path))?)
-            }
-        };
-        self.in_flight
-            .push_back(runtime()?.spawn(upload.put_part(mem::take(&mut self.part).into())));
-        Ok(())
-    }
-
-    fn wait_until(&mut self, in_flight: usize) -> io::Result<()> {
-        while self.in_flight.len() > in_flight
-            && let Some(part) = self.in_flight.pop_front()
-        {
-            run(async { part.await? })?;
-        }
-        Ok(())
-    }
-
-    /// object_store does not repeat a conditional request, since the first may have had its effect.
-    /// Here the bytes tell.
-    fn put_whole(&mut self, path: &object_store::path::Path) -> io::Result<()> {
-        let bytes = PutPayload::from(mem::take(&mut self.part));
-        if self.may_replace {
-            return run(self.client.put(path, bytes)).map(drop);
-        }
-        let mut is_repeated = false;
-        let is_ours = || {
-            let found = run(async { self.client.get(path).await?.bytes().await });
-            found.is_ok_and(|found| bytes.iter().eq([&found]))
-        };
-        retried(|| match run(self.client.put_opts(path, bytes.clone(), PutMode::Create.into())) {
-            Err(error) if error.kind() == ErrorKind::Other => {
-                is_repeated = true;
-                Err(Failure::Passing(error, None))
-            }
-            Err(error) if !(is_repeated && is_ours()) => Err(error.into()),
-            _ => Ok(()),
-        })
-    }
-
-    fn finish(mut self) -> io::Result<()> {
-        let path = object_path(&self.key)?;
-        if self.upload.is_none() {
-            return self.put_whole(&path);
-        }
-        self.send_part()?;
-        self.wait_until(0)?;
-        self.upload.iter_mut().try_for_each(|upload| run(upload.complete()).map(drop))?;
-        self.upload = None;
-        let Some(staged) = self.staging_key.as_deref().map(object_path).transpose()? else {
-            return Ok(());
-        };
-        let copied = run(self.client.copy_if_not_exists(&staged, &path));
-        run(self.client.delete(&staged))
-            .unwrap_or_else(|error| log::warn!("cannot remove {staged}: {error}"));
-        copied
-    }
-}
-
-impl Write for ObjectWriter {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.part.len() == self.part_len && !bytes.is_empty() {
-            self.send_part()?;
-            self.part.reserve_exact(self.part_len);
-        }
-        let len = bytes.len().min(self.part_len - self.part.len());
-        self.part.extend_from_slice(&bytes[..len]);
-        Ok(len)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Drop for ObjectWriter {
-    fn drop(&mut self) {
-        self.in_flight.iter().for_each(JoinHandle::abort);
-        if let Some(Err(error)) = self.upload.as_mut().map(|upload| run(upload.abort())) {
-            log::warn!("cannot discard the parts of {}: {error}", self.key);
         }
     }
 }

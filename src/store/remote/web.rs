@@ -12,6 +12,7 @@ use super::http::{Client, Failure, read_body, retried, text_of};
 use super::read_ahead::{FIRST, ReadAhead};
 use super::runtime::{TIMEOUT, patience};
 use super::{Listing, Remote, Service, changed};
+use crate::engine::{Slots, heartbeat};
 use crate::error::{Result, err};
 use crate::memory::lock;
 use crate::store::{Input, ReadAt};
@@ -89,6 +90,8 @@ pub(super) struct WebFile {
     version: Option<String>,
     /// All of it, in a file without a name, if the server gives no ranges.
     whole: Mutex<Option<File>>,
+    /// Lets one thread fetch that.
+    fetcher: Slots,
 }
 
 impl WebFile {
@@ -101,6 +104,7 @@ impl WebFile {
             len,
             version: None,
             whole: Mutex::default(),
+            fetcher: Slots::new(1),
         }
     }
 
@@ -157,7 +161,7 @@ impl WebFile {
             (StatusCode::PARTIAL_CONTENT, Some((_, len))) if len == self.len => {
                 return Err(wrong_range().into());
             }
-            (StatusCode::OK, _) => return self.keep_whole(response),
+            (StatusCode::OK, _) => return self.fetcher.with_one(|| self.keep_whole(response)),
             _ => return Err(changed().into()),
         }
         let before = *done;
@@ -175,13 +179,12 @@ impl WebFile {
     }
 
     fn keep_whole(&self, response: Response) -> Result<(), Failure> {
-        let mut whole = lock(&self.whole);
-        if whole.is_none() {
+        if lock(&self.whole).is_none() {
             let file = spool(response)?;
             if file.metadata()?.len() != self.len {
                 return Err(changed().into());
             }
-            *whole = Some(file);
+            *lock(&self.whole) = Some(file);
         }
         Ok(())
     }
@@ -202,8 +205,14 @@ impl ReadAt for WebFile {
 }
 
 fn spool(response: Response) -> Result<File, Failure> {
-    let mut file = tempfile::tempfile()?;
-    read_body(response, |part| file.write_all(part)).map(|()| file)
+    let (mut file, mut done, len) = (tempfile::tempfile()?, 0, response.content_length());
+    read_body(response, |part| {
+        done += part.len() as u64;
+        // It is not the end of the call, and must not look like it.
+        heartbeat::note_progress(done, len.unwrap_or(0).max(done + 1));
+        file.write_all(part)
+    })?;
+    Ok(file)
 }
 
 fn version_of(response: &Response) -> Option<String> {

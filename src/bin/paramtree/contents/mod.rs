@@ -1,6 +1,5 @@
 //! What a checkpoint holds, as the commands see it.
 
-mod head;
 pub mod numbers;
 pub mod outline;
 pub mod stats;
@@ -10,7 +9,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use paramtree::{
-    AnyTensor, ByteSize, Checkpoint, Error, ErrorKind, Format, Load, Plain, Result, StateDict,
+    AnyTensor, ByteSize, Checkpoint, Error, ErrorKind, Format, Load, OpenOptions, Plain, Result,
+    StateDict,
 };
 
 use self::numbers::Chunk;
@@ -34,8 +34,11 @@ pub struct Selection {
     #[arg(long, value_name = "PATTERN")]
     ignore: Vec<String>,
     /// Take a variant of a folder's weights, such as fp16
-    #[arg(long, value_name = "NAME", conflicts_with = "limit")]
+    #[arg(long, value_name = "NAME")]
     variant: Option<String>,
+    /// Say that N ranks wrote a folder of PyTorch's safetensors parts
+    #[arg(long, value_name = "N")]
+    ranks: Option<usize>,
     /// Let a file that you trust expand to SIZE, such as 20GB
     #[arg(long, value_name = "SIZE", help_heading = "Limits")]
     limit: Option<ByteSize>,
@@ -43,11 +46,9 @@ pub struct Selection {
 
 impl Selection {
     pub fn open(&self, path: &Path) -> Result<Checkpoint> {
-        match (&self.variant, self.limit) {
-            (Some(variant), _) => Checkpoint::open_variant(path, variant),
-            (_, Some(limit)) => Checkpoint::open_with_limit(path, limit.bytes()),
-            _ => Checkpoint::open(path),
-        }
+        let options = self.variant.iter().fold(Checkpoint::options(), OpenOptions::variant);
+        let options = self.ranks.into_iter().fold(options, OpenOptions::ranks);
+        self.limit.map(|it| it.bytes()).into_iter().fold(options, OpenOptions::limit).open(path)
     }
 
     pub fn apply(&self, from: impl Into<Load>) -> Load {
@@ -125,6 +126,19 @@ impl Contents {
             *known = origins(&self.load, Load::new(&self.checkpoint).expand())?;
         }
         self.dict = dict;
+        Ok(())
+    }
+
+    /// Adds the keys that transformers leaves out of a file, as aliases.
+    pub fn tie_head(&mut self) -> Result<()> {
+        for (alias, key) in self.checkpoint.implied_ties()? {
+            if let (Some(alias), Some(key)) = (self.load.key_for(&alias), self.load.key_for(&key))
+                && self.dict.contains_key(&key)
+                && !self.dict.contains_key(&alias)
+            {
+                self.dict.tie(alias, &key)?;
+            }
+        }
         Ok(())
     }
 

@@ -1,0 +1,69 @@
+//! PyTorch's own safetensors parts, which record neither the number of ranks nor the whole shapes.
+//!
+//! Without its last files, such a set looks like a whole one of smaller tensors. So it is read only if
+//! its tensors visibly end, or if the user knows the number of ranks.
+
+use std::collections::BTreeSet;
+
+use super::boxes::{self, Tile};
+use super::ranks::{MANIFEST, rank_of, read_files};
+use crate::catalog::Catalog;
+use crate::error::{Quoted, Result, bail};
+use crate::format::Budget;
+use crate::format::records::VERSION_NAME;
+use crate::store::StorePath;
+
+pub(super) fn read(folder: &StorePath, stated: Option<usize>, budget: &Budget) -> Result<Catalog> {
+    let mut names: Vec<_> = folder.list()?.iter().map(StorePath::name).collect();
+    names.retain(|name| name.ends_with(".safetensors") && rank_of(name).is_some());
+    let names: BTreeSet<_> = names.iter().map(String::as_str).collect();
+    let ranks: BTreeSet<_> = names.iter().filter_map(|name| rank_of(name)).collect();
+    // Number 0 is the mark that a group's save is under way.
+    let read = ranks.first().filter(|&&first| first > 0);
+    let read =
+        read.map(|_| read_files(&folder.join(MANIFEST), names.clone(), budget)).transpose()?;
+    let Some((mut catalog, tiles)) = read.filter(|(it, _)| !it.metadata.contains_key(VERSION_NAME))
+    else {
+        bail!(Format, "`{MANIFEST}` is missing, so the save of these ranks' files did not finish");
+    };
+
+    let found = ranks.len();
+    if let Some(number) = (1..=stated.unwrap_or(0).max(found)).find(|it| !ranks.contains(it)) {
+        bail!(Format, "a rank's file is missing: none is named `shard-{number:05}-*`");
+    }
+    let cut: Vec<_> = tiles.iter().filter(|(_, parts)| parts.len() > 1).collect();
+    let open_ended: Vec<_> = cut.iter().filter(|(_, parts)| !ends_short(parts)).collect();
+    match stated {
+        Some(stated) if stated < found => bail!(Format, "{found} ranks wrote it, not {stated}"),
+        None if cut.is_empty() || !open_ended.is_empty() => bail!(
+            Format,
+            "PyTorch does not record how many ranks wrote it, so the last files may be missing; if the \
+             {found} that are here are all, say so with `Checkpoint::options().ranks({found})`, or the \
+             command's `--ranks {found}`"
+        ),
+        _ => {}
+    }
+    // A rank may have several files, and each tensor is in the one of the same number on every rank.
+    for (key, parts) in open_ended.into_iter().filter(|(_, parts)| parts.len() + 1 == found) {
+        let path = catalog.input_of(parts[0].recipe.first_view()).to_string();
+        let ending = path.rsplit_once("-model-").map_or("", |(_, ending)| ending);
+        let last = format!("shard-{found:05}-model-{ending}");
+        if !names.contains(&*last) {
+            bail!(Format, "{} is missing, with the last part of {}", Quoted(&last), Quoted(key));
+        }
+    }
+    tiles
+        .into_iter()
+        .try_for_each(|(key, own)| boxes::add(&mut catalog, key, None, own, budget))?;
+    Ok(catalog)
+}
+
+/// PyTorch cuts into equal parts until the tensor runs out, so nothing follows a shorter one.
+fn ends_short(parts: &[Tile]) -> bool {
+    (0..parts[0].start.len()).all(|axis| {
+        let span = |it: &Tile| Some((*it.start.get(axis)?, *it.recipe.shape().get(axis)?));
+        let spans = || parts.iter().filter_map(span);
+        let longest = spans().map(|(_, len)| len).max();
+        spans().max().is_some_and(|(start, len)| start == 0 || Some(len) < longest)
+    })
+}

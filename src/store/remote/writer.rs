@@ -1,0 +1,156 @@
+//! Writing one object of a bucket.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Write};
+use std::mem;
+
+use object_store::path::Path;
+use object_store::{
+    Attribute, Attributes, GetOptions, MultipartUpload, ObjectMeta, ObjectStoreExt, PutMode,
+    PutOptions, PutPayload,
+};
+use tokio::task::JoinHandle;
+
+use super::bucket::{Bucket, object_path};
+use super::client::{self, Client, Purpose, run, run_until_answered};
+use super::runtime::runtime;
+use crate::store::local::random;
+
+/// Parts grow past this size only where a file would otherwise have more than a store allows.
+const PART: u64 = 8 << 20;
+const PARTS: u64 = 8000;
+const PARTS_IN_FLIGHT: usize = 6;
+
+/// The metadata that holds an upload's token. Azure takes no `-` in a name, and some proxies no `_`.
+const TOKEN: &str = "paramtree";
+
+/// Streams one object in parts. Nothing appears before [`finish`](Self::finish).
+pub(super) struct ObjectWriter {
+    client: Client,
+    path: Path,
+    /// Tells this upload's object from any other, after an answer was lost.
+    token: Attributes,
+    may_replace: bool,
+    /// Where the parts go, if the store can only put a condition on a copy.
+    staging: Option<Path>,
+    part: Vec<u8>,
+    part_len: usize,
+    upload: Option<Box<dyn MultipartUpload>>,
+    in_flight: VecDeque<JoinHandle<object_store::Result<()>>>,
+}
+
+impl ObjectWriter {
+    pub fn new(bucket: &Bucket, key: &str, least_len: u64, may_replace: bool) -> io::Result<Self> {
+        let (is_s3, token) = (bucket.root.starts_with("s3:"), format!("{:016x}", random()));
+        let purpose = if is_s3 && !may_replace { Purpose::UploadNew } else { Purpose::Upload };
+        let staging = (!is_s3 && !may_replace).then(|| object_path(&format!("{key}.{token}.tmp")));
+        Ok(Self {
+            client: client::connect(&bucket.root, purpose)?,
+            path: object_path(key)?,
+            token: Attributes::from_iter([(Attribute::Metadata(TOKEN.into()), token)]),
+            may_replace,
+            staging: staging.transpose()?,
+            part: Vec::new(),
+            part_len: PART.max(least_len / PARTS) as usize,
+            upload: None,
+            in_flight: VecDeque::new(),
+        })
+    }
+
+    fn send_part(&mut self) -> io::Result<()> {
+        self.wait_until(PARTS_IN_FLIGHT - 1)?;
+        let upload = match &mut self.upload {
+            Some(upload) => upload,
+            none => {
+                let path = self.staging.as_ref().unwrap_or(&self.path);
+                none.insert(run(self.client.put_multipart_opts(path, self.token.clone().into()))?)
+            }
+        };
+        self.in_flight
+            .push_back(runtime()?.spawn(upload.put_part(mem::take(&mut self.part).into())));
+        Ok(())
+    }
+
+    fn wait_until(&mut self, in_flight: usize) -> io::Result<()> {
+        while self.in_flight.len() > in_flight
+            && let Some(part) = self.in_flight.pop_front()
+        {
+            run(async { part.await? })?;
+        }
+        Ok(())
+    }
+
+    /// Sends all that can be sent without the object appearing.
+    pub fn send_parts(&mut self) -> io::Result<()> {
+        if self.upload.is_some() && !self.part.is_empty() {
+            self.send_part()?;
+        }
+        self.wait_until(0)
+    }
+
+    /// Makes the object appear. After an error that is no [refusal](is_refusal), it may yet do so.
+    pub fn finish(&mut self) -> io::Result<()> {
+        self.send_parts()?;
+        let sent = if self.upload.is_some() { self.complete() } else { self.put_whole() };
+        sent.or_else(|error| self.own_object().map(drop).ok_or(error))?;
+        self.upload = None;
+        Ok(())
+    }
+
+    /// The object at the key, if it is known to be this upload's.
+    pub fn own_object(&self) -> Option<ObjectMeta> {
+        let options = GetOptions { head: true, ..GetOptions::default() };
+        let found = run(self.client.get_opts(&self.path, options)).ok()?;
+        let is_there = |(name, token)| found.attributes.get(name) == Some(token);
+        self.token.iter().all(is_there).then_some(found.meta)
+    }
+
+    fn put_whole(&mut self) -> io::Result<()> {
+        let bytes = PutPayload::from(mem::take(&mut self.part));
+        let mode = if self.may_replace { PutMode::Overwrite } else { PutMode::Create };
+        let options = PutOptions { mode, attributes: self.token.clone(), ..PutOptions::default() };
+        let put = || self.client.put_opts(&self.path, bytes.clone(), options.clone());
+        if self.may_replace { run(put()) } else { run_until_answered(put) }.map(drop)
+    }
+
+    fn complete(&mut self) -> io::Result<()> {
+        self.upload.iter_mut().try_for_each(|upload| run(upload.complete()).map(drop))?;
+        let Some(staged) = &self.staging else { return Ok(()) };
+        self.upload = None;
+        let copied = run(self.client.copy_if_not_exists(staged, &self.path));
+        run(self.client.delete(staged))
+            .unwrap_or_else(|error| log::warn!("cannot remove {staged}: {error}"));
+        copied
+    }
+}
+
+/// Whether the store has answered that it did not act on a request.
+pub(super) fn is_refusal(error: &io::Error) -> bool {
+    use ErrorKind::{AlreadyExists, InvalidInput, NotFound, PermissionDenied};
+    matches!(error.kind(), AlreadyExists | InvalidInput | NotFound | PermissionDenied)
+}
+
+impl Write for ObjectWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.part.len() == self.part_len && !bytes.is_empty() {
+            self.send_part()?;
+            self.part.reserve_exact(self.part_len);
+        }
+        let len = bytes.len().min(self.part_len - self.part.len());
+        self.part.extend_from_slice(&bytes[..len]);
+        Ok(len)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for ObjectWriter {
+    fn drop(&mut self) {
+        self.in_flight.iter().for_each(JoinHandle::abort);
+        if let Some(Err(error)) = self.upload.as_mut().map(|upload| run(upload.abort())) {
+            log::warn!("cannot discard the parts of {}: {error}", self.path);
+        }
+    }
+}
