@@ -68,6 +68,7 @@ pub enum ErrorKind {
 
 /// What a save that failed has left at its path. See [`Error::checkpoint_left`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[non_exhaustive]
 pub enum CheckpointLeft {
     /// Whatever was there before, unchanged.
     Earlier,
@@ -110,17 +111,17 @@ impl Error {
         self.0.left
     }
 
-    /// Notes what a save has left, and says so in the message.
+    /// Notes what a save has left, and says so in the message in place of what that said before.
     pub(crate) fn leaving(mut self, left: CheckpointLeft) -> Self {
-        self.0.left = left;
-        match left {
-            CheckpointLeft::Earlier => self,
-            CheckpointLeft::New => {
-                self.context("the new checkpoint is in place, but its save did not finish")
-            }
-            CheckpointLeft::Neither => self.context("with `atomic(false)`, no checkpoint is left"),
-            CheckpointLeft::Either => self.advising("the store may have taken it all the same"),
-        }
+        let words = |left| match left {
+            CheckpointLeft::Earlier => "",
+            CheckpointLeft::New => "the new checkpoint is in place, but its save did not finish: ",
+            CheckpointLeft::Neither => "with `atomic(false)`, no checkpoint is left: ",
+            CheckpointLeft::Either => "it is not known whether the store has the new checkpoint: ",
+        };
+        let cause = self.0.message.replacen(words(self.0.left), "", 1);
+        (self.0.left, self.0.message) = (left, [words(left), &cause].concat());
+        self
     }
 
     /// The error that this one wraps, if it is an `E`: an [`io::Error`], say.

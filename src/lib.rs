@@ -64,7 +64,10 @@ pub use memory::cuda::{CudaMut, CudaRef};
 pub use memory::{DeviceInfo, Tuning, backend, get_device, get_optional_device, list_devices};
 
 pub use dtype::DType;
-pub use path::{KeyPath, layers};
+pub use path::KeyPath;
+// For the command.
+#[doc(hidden)]
+pub use path::layers;
 pub use tensor::{AnyTensor, Element, Param, Role, Tensor};
 pub use value::Plain;
 

@@ -109,12 +109,13 @@ impl Contents<'_> {
 }
 
 impl<'a> Stored<'a> {
-    /// Groups keys by their tensors, which are numbered in the order of their first keys.
+    /// Groups keys by their `count` tensors, which are numbered in the order of their first keys.
     pub(crate) fn list(
+        count: usize,
         keys: impl Iterator<Item = (&'a str, usize)>,
         describe: impl Fn(usize) -> (DType, &'a [usize], Option<Role>),
     ) -> Vec<Self> {
-        let mut tensors = Vec::<Self>::new();
+        let mut tensors = Vec::<Self>::with_capacity(count);
         for (key, tensor) in keys {
             let (dtype, shape, role) = describe(tensor);
             match tensors.get_mut(tensor) {

@@ -12,7 +12,7 @@ use super::Group;
 use super::spread::{describe, place};
 use crate::error::{CheckpointLeft, Error, ErrorKind, Quoted, Result, bail};
 use crate::format::distributed::ranks::{DCP_VERSION, MANIFEST, Manifest, PLACES, RANK, rank_of};
-use crate::format::{Companions, weights};
+use crate::format::weights;
 use crate::load::Sharding;
 use crate::save::Save;
 use crate::save::share::Share;
@@ -29,12 +29,12 @@ pub(super) fn save(
     let (snapshot, (folder, like)) = group
         .agree(Snapshot::take(tree, Lifetime::Borrow).and_then(|it| Ok((it, to.folder()?))))?;
     snapshot.write(|mut contents, source| {
-        let described = describe(&contents, source, sharding);
+        let described = describe(group, &contents, source, sharding);
         let spreads = group.agree_to("save", described).map_err(|error| match error.kind() {
             ErrorKind::Mismatch => error.advising("only what is split may differ between ranks"),
             _ => error,
         })?;
-        let (shapes, places) = place(group, &contents.tensors, &spreads, sharding)?;
+        let (shapes, places) = place(group, &contents.tensors, &spreads)?;
 
         let token = group.share(0, format!("{:08x}", random() as u32).into_bytes());
         let name = |number: usize| {
@@ -73,11 +73,10 @@ pub(super) fn save(
             return Err(error);
         }
         // After a failure of the commit the files stay, since the manifest may name them after all.
-        let commit = |companions: Companions| {
-            commit(&folder, &like, &manifest)?;
-            companions.write(&like).map_err(|error| error.leaving(CheckpointLeft::New))
-        };
-        group.agree(companions.map_or(Ok(()), commit))
+        let stale = group.agree(is_first.then(|| commit(&folder, &like, &manifest)).transpose())?;
+        remove_stale(group, &folder, stale.unwrap_or_default())
+            .unwrap_or_else(|error| log::warn!("{error}"));
+        group.agree(companions.map_or(Ok(()), |companions| companions.write(&like)))
     })
 }
 
@@ -140,7 +139,8 @@ fn check_free(folder: &StorePath, like: &Target) -> Result<()> {
     }
 }
 
-fn commit(folder: &StorePath, like: &Target, manifest: &Manifest) -> Result<()> {
+/// Gives the names of the files of the earlier checkpoint, and of saves that were killed.
+fn commit(folder: &StorePath, like: &Target, manifest: &Manifest) -> Result<Vec<String>> {
     let present: Vec<_> = folder.list()?.iter().map(StorePath::name).collect();
     if let Some(rank) = manifest
         .files
@@ -151,10 +151,19 @@ fn commit(folder: &StorePath, like: &Target, manifest: &Manifest) -> Result<()> 
     }
     let text = serde_json::to_vec(manifest).map_err(Error::other)?;
     folder.join(MANIFEST).write(like, text.len() as u64, &mut |out| Ok(out.write_all(&text)?))?;
-    // Those of the earlier checkpoint, and of saves that were killed. Marks sort first, and go last.
-    let mut unlisted =
-        present.iter().rev().filter(|name| is_a_groups(name) && !manifest.files.contains(name));
-    let removed = unlisted.try_for_each(|name| folder.join(name).remove());
-    removed.unwrap_or_else(|error| log::warn!("{error}"));
-    Ok(())
+    Ok(present.into_iter().filter(|it| is_a_groups(it) && !manifest.files.contains(it)).collect())
+}
+
+/// Removes the files that rank 0 has found. Each rank takes some, since a large one takes long.
+fn remove_stale(group: &Group, folder: &StorePath, stale: Vec<String>) -> Result<()> {
+    let stale = group.share(0, stale.join("/").into_bytes());
+    let stale = String::from_utf8_lossy(&stale);
+    let (marks, parts): (Vec<_>, Vec<_>) =
+        stale.split_terminator('/').partition(|name| rank_of(name) == Some(0));
+    // One that cannot be removed does not keep the others.
+    let remove_own = |names: Vec<&str>| {
+        let own = names.into_iter().skip(group.rank()).step_by(group.size());
+        group.agree(own.map(|name| folder.join(name).remove()).fold(Ok(()), Result::and))
+    };
+    remove_own(parts).and_then(|()| remove_own(marks))
 }

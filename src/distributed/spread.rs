@@ -21,15 +21,19 @@ pub(super) struct Spread {
 
 /// How each tensor is spread, and all that has to be the same on every rank.
 pub(super) fn describe(
+    group: &Group,
     contents: &Contents<'_>,
     source: &mut dyn TensorBytes,
     sharding: &Sharding,
 ) -> Result<(Vec<Spread>, Vec<String>)> {
     let (mut spreads, mut lines) = (Vec::new(), Vec::new());
-    let all = (0..contents.tensors.len()).collect();
-    let mut feed = Feed::new(&contents.tensors, all, source, &|_, _| Ok(()))?;
-    for tensor in &contents.tensors {
-        let axis = sharding.axis(tensor.keys(), tensor.shape)?;
+    let axes = contents.tensors.iter().map(|tensor| sharding.axis(tensor.keys(), tensor.shape));
+    let axes = axes.collect::<Result<Vec<_>>>()?;
+    let is_compared =
+        |&n: &usize| group.size() > 1 && !(axes[n].is_some() && sharding.allows_equal_parts);
+    let compared = (0..axes.len()).filter(is_compared).collect();
+    let mut feed = Feed::new(&contents.tensors, compared, source, &|_, _| Ok(()))?;
+    for (n, (tensor, &axis)) in contents.tensors.iter().zip(&axes).enumerate() {
         let lens = tensor
             .shape
             .iter()
@@ -41,7 +45,10 @@ pub(super) fn describe(
             tensor.dtype,
             lens.collect::<Vec<_>>().join(", ")
         );
-        let digest = Digest::of_next(&mut feed, tensor.dtype.size())?;
+        let mut digest = Digest { element_len: tensor.dtype.size(), ..Digest::default() };
+        if is_compared(&n) {
+            feed.copy(1, &mut digest)?;
+        }
         let checksum = digest.checksum.finalize();
         if axis.is_none() {
             line += &format!(", not split, with values that hash to {checksum:08x}");
@@ -58,23 +65,12 @@ pub(super) fn describe(
 }
 
 /// What a pass over one tensor's bytes finds out.
+#[derive(Default)]
 struct Digest {
     checksum: crc32fast::Hasher,
     element_len: usize,
     first_element: Option<Vec<u8>>,
     is_varied: bool,
-}
-
-impl Digest {
-    fn of_next(feed: &mut Feed<'_>, element_len: usize) -> Result<Self> {
-        let mut digest = Self {
-            checksum: Default::default(),
-            element_len,
-            first_element: None,
-            is_varied: false,
-        };
-        feed.copy(1, &mut digest).map(|()| digest)
-    }
 }
 
 impl Write for Digest {
@@ -97,7 +93,6 @@ pub(super) fn place(
     group: &Group,
     tensors: &[Stored<'_>],
     spreads: &[Spread],
-    sharding: &Sharding,
 ) -> Result<(Vec<Shape>, BTreeMap<usize, Place>)> {
     let split: Vec<_> = (0..tensors.len()).filter_map(|n| Some((n, spreads[n].axis?))).collect();
     let of_all = |own: &dyn Fn(usize, usize) -> u64| {
@@ -111,7 +106,7 @@ pub(super) fn place(
     let checksums = of_all(&|n, _| spreads[n].checksum.map_or(0, |it| u64::from(it) + 1));
     let is_whole = |all: &[u64]| all.len() > 1 && all.iter().all(|&it| it != 0 && it == all[0]);
     let whole = split.iter().zip(&checksums).find(|(_, all)| is_whole(all));
-    group.agree(whole.filter(|_| !sharding.allows_equal_parts).map_or(Ok(()), |(&(n, _), _)| {
+    group.agree(whole.map_or(Ok(()), |(&(n, _), _)| {
         bail!(
             Mismatch,
             "{} is the same on every rank, so each seems to hold the whole; do not split it, or call \

@@ -4,6 +4,7 @@ mod block;
 mod cast;
 mod expand;
 mod shape;
+pub(crate) mod transpose;
 mod vectors;
 
 use std::fmt;

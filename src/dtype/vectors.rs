@@ -35,3 +35,32 @@ pub(super) fn fetch_ahead<T>(place: &T) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = ahead;
 }
+
+/// A register's worth of bytes, at any address.
+#[cfg(target_arch = "x86_64")]
+pub(super) trait Vector {
+    fn load(bytes: &[u8]) -> Self;
+    fn store(self, out: &mut [u8]);
+}
+
+macro_rules! vectors {
+    ($($vector:ident: $size:literal),+) => {$(
+        #[cfg(target_arch = "x86_64")]
+        impl Vector for std::arch::x86_64::$vector {
+            #[inline(always)]
+            fn load(bytes: &[u8]) -> Self {
+                let bytes = bytes.try_into().expect("the caller cuts one register's worth");
+                // SAFETY: both types are plain bytes.
+                unsafe { std::mem::transmute::<[u8; $size], Self>(bytes) }
+            }
+
+            #[inline(always)]
+            fn store(self, out: &mut [u8]) {
+                // SAFETY: both types are plain bytes.
+                out.copy_from_slice(&unsafe { std::mem::transmute::<Self, [u8; $size]>(self) });
+            }
+        }
+    )+};
+}
+
+vectors!(__m128i: 16, __m256i: 32, __m512i: 64);

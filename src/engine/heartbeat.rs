@@ -64,11 +64,16 @@ impl Observer {
     }
 }
 
+/// Runs `work` as no part of this thread's call, so that it is not cancelled with that.
+pub(crate) fn apart<T>(work: impl FnOnce() -> T) -> T {
+    let _restore = Restore(CALL.take());
+    work()
+}
+
 /// Runs a user's callback, which says whether to stop. Calls that it makes are none of this call's.
 pub(super) fn ask(callback: impl FnOnce() -> bool) -> bool {
     let Some(Call { shared, .. }) = current() else { return callback() };
-    let _restore = Restore(CALL.take());
-    let stops = shared.is_cancelled.load(Relaxed) || callback();
+    let stops = shared.is_cancelled.load(Relaxed) || apart(callback);
     shared.is_cancelled.fetch_or(stops, Relaxed) || stops
 }
 
@@ -87,7 +92,9 @@ pub(crate) fn note_progress(done: u64, total: u64) {
 /// Fails if the call has been cancelled.
 pub(crate) fn beat() -> Result<()> {
     let Some(Call { shared, observers }) = current() else { return Ok(()) };
-    if shared.is_remote.load(Relaxed) && LAST_BEAT.get().is_none_or(|at| at.elapsed() >= INTERVAL) {
+    // The callback may be what panicked.
+    let may_report = shared.is_remote.load(Relaxed) && !thread::panicking();
+    if may_report && LAST_BEAT.get().is_none_or(|at| at.elapsed() >= INTERVAL) {
         LAST_BEAT.set(Some(Instant::now()));
         observers.iter().try_for_each(Observer::repeat)?;
     }

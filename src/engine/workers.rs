@@ -1,8 +1,9 @@
 //! Running jobs on several threads.
 
 use std::collections::VecDeque;
-use std::sync::{Condvar, Mutex, PoisonError};
-use std::{panic, thread};
+use std::panic;
+use std::sync::{Condvar, Mutex, PoisonError, mpsc};
+use std::thread::{self, Scope, ScopedJoinHandle};
 
 use super::heartbeat;
 use crate::error::{Error, Result};
@@ -25,6 +26,28 @@ impl<J> Queues<J> {
         self.stretches.clear();
         self.failure.get_or_insert(error);
     }
+}
+
+/// Gives each of `works` a thread, if the system has one, and sleeps until all of those run.
+///
+/// Linux may queue a new thread behind its busy parent for milliseconds, while another core is idle.
+/// A parent that wakes up is put on that core.
+fn start<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    works: impl IntoIterator<Item = impl FnOnce() -> T + Send + 'scope>,
+) -> Vec<ScopedJoinHandle<'scope, T>> {
+    let (waiting, all_run) = mpsc::channel::<()>();
+    let mut threads = Vec::new();
+    for work in works {
+        let waiting = waiting.clone();
+        threads.extend(heartbeat::spawn(scope, move || {
+            drop(waiting);
+            work()
+        }));
+    }
+    drop(waiting);
+    let _ = all_run.recv();
+    threads
 }
 
 /// Runs every job on at most `threads` threads, this one included, and stops at the first error.
@@ -52,27 +75,27 @@ pub(crate) fn run<J: Send>(
     };
     thread::scope(|scope| {
         // If the system has no thread to give, the others take its stretch.
-        let others: Vec<_> =
-            (1..threads).flat_map(|n| heartbeat::spawn(scope, move || drain(n))).collect();
+        let others = start(scope, (1..threads).map(|n| move || drain(n)));
         drain(0);
         others.into_iter().for_each(heartbeat::join);
     });
     lock(&queues).failure.take().map_or(Ok(()), Err)
 }
 
-/// Runs `here` on this thread, and `aside` on another if that `pays` and one is to be had.
+/// Runs `here` on this thread, and beside it `aside`, which does a little for each of `tensors`.
 pub(crate) fn join<A: Send, B>(
-    pays: bool,
+    tensors: usize,
     aside: impl Fn() -> A + Sync,
     here: impl FnOnce() -> B,
 ) -> (A, B) {
-    if !pays || Tuning::current().threads_for(2) < 2 {
+    const WORTH_A_THREAD: usize = 2048;
+    if tensors < WORTH_A_THREAD || Tuning::current().threads_for(2) < 2 {
         return (aside(), here());
     }
     thread::scope(|scope| {
-        let thread = heartbeat::spawn(scope, &aside);
+        let thread = start(scope, [&aside]).pop();
         let here = here();
-        (thread.map_or_else(|_| aside(), heartbeat::join), here)
+        (thread.map_or_else(&aside, heartbeat::join), here)
     })
 }
 

@@ -111,7 +111,7 @@ impl Checkpoint {
     /// The most bytes of tensors that one read, load or conversion may make. Compression and views
     /// that repeat elements let a small file describe any amount.
     ///
-    /// Unless it was [set](OpenOptions::limit), it is 4 GiB and 64 times the files' length.
+    /// Unless it was [set](OpenOptions::limit), it is 4 GiB plus 64 times the files' length.
     pub fn limit(&self) -> u64 {
         self.catalog.read_limit()
     }
@@ -160,7 +160,7 @@ impl Checkpoint {
         }))
     }
 
-    /// A safetensors or ONNX file's metadata, without the records of ties and `persistent` values.
+    /// A safetensors, GGUF or ONNX file's metadata, without our records of ties and values.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.catalog.metadata
     }
@@ -230,7 +230,7 @@ impl Checkpoint {
         self.catalog.skipped.iter().map(|skipped| (&*skipped.key, &*skipped.kind))
     }
 
-    /// Those of [`skipped`](Self::skipped) that are or hold tensor data, each with the cause. All
+    /// Those of [`skipped`](Self::skipped) that are or hold tensor data, each with its type. All
     /// other tensor data in the files has a key.
     pub fn unreadable(&self) -> impl Iterator<Item = (&str, &str)> {
         let tensors = self.catalog.skipped.iter().filter(|skipped| skipped.is_tensor);

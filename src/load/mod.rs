@@ -45,9 +45,6 @@ use crate::error::Result;
 use crate::tensor::AnyTensor;
 use crate::tree::{self, DeviceResident, Inventory, Patch};
 
-/// From this many leaves on, it pays for a thread to read the header while the tree is listed.
-const MANY: usize = 2048;
-
 /// Reads a load's jobs in its place, once. It is told which keys are one rank's own parts.
 pub(crate) type Reader<'a> =
     &'a mut dyn FnMut(&Catalog, &[Job<'_>], &dyn Fn(&str) -> bool) -> Result<Vec<AnyTensor>>;
@@ -76,13 +73,13 @@ impl Load {
         mut reader: Option<Reader<'_>>,
     ) -> Result<LoadReport> {
         let first = tree::hold(tree)?;
-        let is_large = first.leaves >= MANY;
+        let leaves = first.leaves;
         // In place, they would find the leaves empty. And packed leaves are written in place.
         let has_packed = || tree::find_leaf(tree, |leaf| leaf.is_packed().then_some(())).is_some();
         let mut hold = (self.in_place || reader.is_some() || !first.has_nodes() || has_packed())
             .then_some(first);
         let list = || Inventory::take(tree, |_, _| Ok(()));
-        let (catalog, inventory) = engine::join(is_large, || self.open(), list);
+        let (catalog, inventory) = engine::join(leaves, || self.open(), list);
         let (catalog, mut inventory) = (catalog?, inventory?);
         loop {
             let outline = hold.is_none().then(|| inventory.outline());

@@ -275,7 +275,8 @@ impl Load {
     }
 
     /// Calls `callback` as the data is read. If it returns `Break`, the load stops with a
-    /// [`Cancelled`](crate::ErrorKind::Cancelled) error and changes nothing.
+    /// [`Cancelled`](crate::ErrorKind::Cancelled) error. That changes nothing, unless it is
+    /// [`in_place`](Self::in_place).
     ///
     /// The count starts again if another thread moves or reshapes a [`Shared`](crate::Shared) node.
     pub fn progress(

@@ -59,7 +59,7 @@ fn contents<'a>(listing: &Listing<'a>) -> Contents<'a> {
         let Job { dtype, recipe, .. } = listing.jobs[job];
         (dtype, recipe.shape(), listing.catalog.is_short_array(recipe).then_some(Role::Buffer))
     };
-    let tensors = Stored::list(listing.keys(), describe);
+    let tensors = Stored::list(listing.jobs.len(), listing.keys(), describe);
     let metadata = listing.catalog.metadata.iter().map(|(k, v)| (&**k, &**v)).collect();
     let (values, settings) = (listing.values.clone(), listing.settings().collect());
     let is_named = listing.catalog.path.as_ref().is_some_and(StorePath::is_folder);

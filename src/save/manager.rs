@@ -155,7 +155,7 @@ impl CheckpointManager {
         Ok(self.run.scan()?.whole.into_keys().collect())
     }
 
-    /// The step with the best metric, as [`keep_best`](Self::keep_best) has it.
+    /// The step with the best metric, as [`keep_best`](Self::keep_best) has it. Without that, `None`.
     pub fn best(&mut self) -> Result<Option<u64>> {
         self.wait()?;
         Ok(self.run.by_merit(&self.run.scan()?).first().copied())

@@ -30,7 +30,7 @@ pub(crate) use self::options::{save, save_in_background, save_to};
 use self::target::Destination;
 use crate::catalog::{Contents, Stored, TensorBytes};
 use crate::engine::Observer;
-use crate::error::{CheckpointLeft, Quoted, Result, bail};
+use crate::error::{Quoted, Result, bail};
 use crate::format::{Companions, DeclaredTies, Feed, Format, Layout, shadowing, shards};
 use crate::store::{Files, GivenPath, StorePath};
 
@@ -80,7 +80,7 @@ fn write<'a>(
         let Files { least_lens, sharded, write, index, .. } = files;
         let sharded = sharded || (target.index_name.is_some() && !tensors.is_empty());
         folder.store().write(target, Files { least_lens, sharded, write, index, wait_for_turn })?;
-        companions.write(target).map_err(|error| error.leaving(CheckpointLeft::New))
+        companions.write(target)
     })
 }
 

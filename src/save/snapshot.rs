@@ -43,7 +43,7 @@ impl Snapshot {
             (leaf.tensor.dtype(), leaf.tensor.shape(), role)
         };
         let contents = Contents {
-            tensors: Stored::list(self.inventory.tensor_keys(), describe),
+            tensors: Stored::list(leaves.len(), self.inventory.tensor_keys(), describe),
             values: self.inventory.value_keys().collect(),
             settings: declared.settings.iter().map(|(key, setting)| (&**key, setting)).collect(),
             metadata: declared.metadata.iter().map(|(name, text)| (&**name, &**text)).collect(),

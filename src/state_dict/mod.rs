@@ -13,6 +13,7 @@ use self::table::Table;
 use crate::catalog::Catalog;
 use crate::catalog::read::{map_or_read, read_all};
 use crate::dtype::DType;
+use crate::engine;
 use crate::error::{Quoted, Result, bail};
 use crate::load::{Listing, Load, Origin};
 use crate::path::prefixes;
@@ -69,11 +70,12 @@ impl StateDict {
             listing.expect_readable()?;
             let (catalog, jobs, observer) =
                 (listing.catalog, &listing.jobs, &listing.download(&load.observer)?);
-            let tensors = match load.mapped {
-                Some(promise) => map_or_read(promise, catalog, jobs, observer)?.0,
-                None => read_all(catalog, jobs, observer)?,
-            };
-            Ok(Self::listed(&listing, tensors))
+            let keys = || Table::of_keys(jobs.len(), listing.keys());
+            let (keys, tensors) = engine::join(jobs.len(), keys, || match load.mapped {
+                Some(promise) => Ok(map_or_read(promise, catalog, jobs, observer)?.0),
+                None => read_all(catalog, jobs, observer),
+            });
+            Ok(Self::listed(&listing, keys.filled(tensors?)))
         })
     }
 
@@ -82,14 +84,14 @@ impl StateDict {
         from.into().list(|listing| {
             let lazy =
                 listing.jobs.iter().map(|job| AnyTensor::lazy(job.dtype, job.recipe.shape()));
-            Ok(Self::listed(&listing, lazy.collect()))
+            Ok(Self::listed(&listing, Table::new(lazy.collect(), listing.keys())))
         })
     }
 
-    fn listed(listing: &Listing<'_>, tensors: Vec<AnyTensor>) -> Self {
+    fn listed(listing: &Listing<'_>, tensors: Table) -> Self {
         let owned = |(key, value): (&str, &Plain)| (key.to_owned(), value.clone());
         Self {
-            tensors: Table::new(tensors, listing.keys()),
+            tensors,
             values: listing.values.iter().copied().map(owned).collect(),
             settings: listing.settings().map(owned).collect(),
             metadata: listing.catalog.metadata.clone(),
@@ -215,7 +217,7 @@ impl StateDict {
         self.values.iter().map(|(key, value)| (&**key, value))
     }
 
-    /// The numeric and `bool` settings of the tree that it came from, sorted by key.
+    /// The settings of the tree that it came from, sorted by key.
     pub fn settings(&self) -> impl ExactSizeIterator<Item = (&str, &Plain)> {
         self.settings.iter().map(|(key, setting)| (&**key, setting))
     }

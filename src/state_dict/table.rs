@@ -35,13 +35,27 @@ struct Link {
     after: usize,
 }
 
+/// A table that has its keys, and waits for its tensors.
+pub(super) struct Unfilled(Table);
+
+impl Unfilled {
+    pub fn filled(self, slots: Vec<AnyTensor>) -> Table {
+        Table { slots, ..self.0 }
+    }
+}
+
 impl Table {
     /// `keys` differ, and each has the index of its tensor. Every tensor has a key.
     pub fn new<'a>(tensors: Vec<AnyTensor>, keys: impl Iterator<Item = (&'a str, usize)>) -> Self {
-        let mut table = Self { counts: vec![0; tensors.len()], slots: tensors, ..Self::default() };
-        table.keys.reserve(table.slots.len());
+        Self::of_keys(tensors.len(), keys).filled(tensors)
+    }
+
+    /// The same, for `count` tensors that are still to come.
+    pub fn of_keys<'a>(count: usize, keys: impl Iterator<Item = (&'a str, usize)>) -> Unfilled {
+        let mut table = Self { counts: vec![0; count], ..Self::default() };
+        table.keys.reserve(count);
         keys.for_each(|(key, slot)| drop(table.point(key.into(), slot)));
-        table
+        Unfilled(table)
     }
 
     pub fn get(&self, key: &str) -> Option<&AnyTensor> {

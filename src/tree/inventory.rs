@@ -167,7 +167,7 @@ impl<V> Inventory<V> {
     ) -> Result<(Hold, Self)> {
         let still = hold_still(tree)?;
         let mut collector = Collector {
-            leaves: Vec::new(),
+            leaves: Vec::with_capacity(still.leaves),
             values: Vec::new(),
             keep,
             tied_leaves: HashMap::new(),

@@ -8,7 +8,6 @@ use super::walk::Walk;
 use super::{DeviceResident, Inventory, Leaf, Walker, WalkerMut};
 use crate::error::{Quoted, Result, bail};
 use crate::path::Pattern;
-use crate::tensor::Role;
 
 /// Chooses leaves by role and by path, for [`DeviceResident::part`]. A pattern converts into one.
 ///
@@ -28,17 +27,12 @@ impl Filter {
         Self { role: None, matching: Vec::new(), except: Vec::new() }
     }
 
-    /// The parameters, frozen or not.
-    pub fn parameters() -> Self {
-        Self { role: Some(|leaf| leaf.role() == Role::Parameter), ..Self::all() }
-    }
-
     /// The parameters that are not frozen.
     pub fn trainable() -> Self {
         Self { role: Some(|leaf| leaf.is_trainable()), ..Self::all() }
     }
 
-    /// Keeps only what matches this pattern, or that of another call.
+    /// Keeps only what matches. With several calls, any of the patterns may match.
     pub fn matching(mut self, pattern: impl Into<String>) -> Self {
         self.matching.push(Pattern::new(pattern));
         self
@@ -99,7 +93,9 @@ impl<R: DeviceResident> Part<R> {
         let chosen = chosen.flat_map(|(names, _)| names).map(|name| name.path.clone());
         Ok(Self { chosen: Arc::new(chosen.collect()), tree })
     }
+}
 
+impl<T: DeviceResident> Part<&mut T> {
     /// Freezes or thaws the parameters in it.
     pub fn set_trainable(&mut self, trainable: bool) -> Result<()> {
         self.for_each_leaf_mut(|_, mut leaf| {

@@ -178,7 +178,7 @@ pub trait DeviceResident {
         gradients::zero(self)
     }
 
-    /// Casts each float leaf to `dtype`, with room for only a few tensors beside the tree.
+    /// Casts each float leaf to `dtype`, buffers too. It needs room for only a few tensors more.
     ///
     /// The leaves must be [`AnyTensor`](crate::AnyTensor)s, unless they have that dtype already. An
     /// overflow is an error that changes nothing. If memory runs out, some leaves have been cast.
@@ -331,7 +331,7 @@ pub trait DeviceResident {
 
     /// Calls a closure on each buffer of a [packed](Self::pack) tree, as one tensor.
     ///
-    /// Frozen parameters are left out. One that was frozen since packing parts its buffer in two.
+    /// Frozen parameters are left out. One that was frozen since packing splits its buffer in two.
     ///
     /// ```
     /// use paramtree::{DeviceResident, Param, ndarray::array};
@@ -414,7 +414,8 @@ pub trait DeviceResident {
     ///
     /// It takes a path (a file, a shard index or a model's folder), a [`Load`] with options, a
     /// [`Checkpoint`](crate::Checkpoint) or a [`StateDict`]. Every key, shape and dtype is checked
-    /// first, and one error lists all that is wrong. After any error the tree is as it was.
+    /// first, and one error lists all that is wrong. After any error the tree is as it was, unless the
+    /// load was [`in_place`](Load::in_place).
     fn load(&mut self, from: impl Into<Load>) -> Result<LoadReport>
     where
         Self: Sized,

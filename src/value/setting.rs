@@ -68,9 +68,3 @@ settings! {
     F32(f32): f32;
     F64(f64): f64;
 }
-
-impl<T: Into<Self>> From<Option<T>> for Plain {
-    fn from(option: Option<T>) -> Self {
-        option.map_or(Self::Null, Into::into)
-    }
-}

@@ -94,14 +94,10 @@ fn a_set_that_may_have_lost_its_last_files_opens_only_with_its_number_of_ranks()
 #[test]
 fn the_last_rank_may_not_lack_one_of_its_files() -> Result<()> {
     let (_, folder) = boxes(&[[0, 4, 0, 2], [0, 4, 2, 4]], 0.0)?;
-    let other = folder.path().join("shard-00003-model-00002-of-00002.safetensors");
+    let other = folder.path().join("shard-00001-model-00002-of-00002.safetensors");
     let header = r#"{"__metadata__": {"DCP_SHARDING_INFO": "{}"}}"#;
     fs::write(other, [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat())?;
-    assert_fails(
-        open(&folder, 3),
-        Format,
-        "`shard-00003-model-00001-of-00001.safetensors` is missing",
-    );
+    assert_fails(open(&folder, 2), Format, "missing: `shard-00002-model-00002-of-00002");
     Ok(())
 }
 

@@ -117,6 +117,17 @@ fn a_load_that_fails_on_one_rank_changes_no_tree() {
 }
 
 #[test]
+fn parts_may_be_equal_if_that_is_said_and_a_later_rule_makes_an_exception() {
+    on_ranks(&[2], |group, folder| {
+        let sharding = Sharding::new().split("*", 0).replicate("1").allow_equal_parts();
+        group.save(&[net(1).embed, net(2).embed], folder, &sharding)?;
+        let saved = StateDict::scan(folder)?;
+        assert_eq!([saved["0"].shape(), saved["1"].shape()], [[2002, 300], [1001, 300]]);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_new_folder_may_be_relative() {
     on_ranks(&[2], |group, folder| {
         std::env::set_current_dir(folder)?;

@@ -138,7 +138,7 @@ fn whichever_sync_fails_the_error_tells_which_checkpoint_is_there() -> Outcome {
                 paramtree::CheckpointLeft::Earlier => Some(1),
                 paramtree::CheckpointLeft::New => Some(2),
                 paramtree::CheckpointLeft::Neither => None,
-                paramtree::CheckpointLeft::Either => panic!("a disk always answers"),
+                other => panic!("a disk has left {other:?}"),
             };
             assert_eq!((error.kind(), value_at(path)), (ErrorKind::Io, told), "{error}");
             seen.push(told);

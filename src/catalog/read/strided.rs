@@ -12,6 +12,7 @@ use super::BLOCK;
 use super::reader::Bytes;
 use crate::catalog::View;
 use crate::catalog::recipe::dense_strides;
+use crate::dtype::transpose::{TILE, Transpose};
 use crate::dtype::{DType, Shape};
 use crate::error::Result;
 use crate::memory::grow_to;
@@ -23,9 +24,6 @@ const WINDOW: usize = 4 * BLOCK;
 
 /// Unwanted bytes between two rows, from which on the rows are read one by one.
 const GAP: usize = 2 << 10;
-
-/// The elements on each side of the square that is transposed at once.
-const TILE: usize = 32;
 
 /// The size of the elements that are moved. Those of any other size are moved as rows of bytes.
 #[derive(Clone, Copy)]
@@ -241,28 +239,11 @@ fn spread<const N: usize>(axes: &[Axis], window: &[[u8; N]], out: &mut [[u8; N]]
             out[..len].iter_mut().zip(window.chunks(from)).for_each(|(out, step)| *out = step[0]);
         }
         [rows @ Axis { from: 1, .. }, columns] if rows.len.min(columns.len) >= TILE => {
-            transpose(rows, columns, window, out);
+            let (from, to) = (columns.from, rows.to);
+            Transpose { rows: rows.len, columns: columns.len, from, to }.run(window, out);
         }
         [Axis { len, from, to }, ref inner @ ..] => {
             (0..len).for_each(|n| spread(inner, &window[n * from..], &mut out[n * to..]));
-        }
-    }
-}
-
-/// Copies a tile at a time, so that both sides are used in whole cache lines. The last tile on each
-/// axis overlaps the one before it.
-fn transpose<const N: usize>(rows: Axis, columns: Axis, window: &[[u8; N]], out: &mut [[u8; N]]) {
-    let starts = |len: usize| (0..len).step_by(TILE).map(move |start| start.min(len - TILE));
-    let mut tile = [[[0; N]; TILE]; TILE];
-    for row in starts(rows.len) {
-        for column in starts(columns.len) {
-            for (n, line) in tile.iter_mut().enumerate() {
-                line.copy_from_slice(&window[(column + n) * columns.from + row..][..TILE]);
-            }
-            for n in 0..TILE {
-                let line = &mut out[(row + n) * rows.to + column..][..TILE];
-                line.iter_mut().zip(&tile).for_each(|(out, stored)| *out = stored[n]);
-            }
         }
     }
 }

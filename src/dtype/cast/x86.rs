@@ -6,11 +6,10 @@
 #![allow(unsafe_code)]
 
 use std::arch::x86_64::*;
-use std::mem::transmute;
 
-use super::array;
 use super::float::{Float, Instructions, MAGNITUDE, Portable, QUIET};
 use crate::dtype::DType;
+use crate::dtype::vectors::Vector;
 
 pub(super) struct Avx512;
 
@@ -35,32 +34,6 @@ impl Instructions for Avx2 {
         Portable::convert::<S, D>(src, dst)
     }
 }
-
-/// A register's worth of bytes, at any address.
-trait Vector {
-    fn load(bytes: &[u8]) -> Self;
-    fn store(self, out: &mut [u8]);
-}
-
-macro_rules! vectors {
-    ($($vector:ty: $size:literal),+) => {$(
-        impl Vector for $vector {
-            #[inline(always)]
-            fn load(bytes: &[u8]) -> Self {
-                // SAFETY: both types are plain bytes.
-                unsafe { transmute::<[u8; $size], Self>(array(bytes)) }
-            }
-
-            #[inline(always)]
-            fn store(self, out: &mut [u8]) {
-                // SAFETY: both types are plain bytes.
-                out.copy_from_slice(&unsafe { transmute::<Self, [u8; $size]>(self) });
-            }
-        }
-    )+};
-}
-
-vectors!(__m128i: 16, __m256i: 32, __m512i: 64);
 
 /// How many of the elements in `src` go through the hand-written loop.
 #[inline(always)]

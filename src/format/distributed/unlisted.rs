@@ -31,11 +31,11 @@ pub(super) fn read(folder: &StorePath, stated: Option<usize>, budget: &Budget) -
     if let Some(number) = (1..=stated.unwrap_or(0).max(found)).find(|it| !ranks.contains(it)) {
         bail!(Format, "a rank's file is missing: none is named `shard-{number:05}-*`");
     }
-    let cut: Vec<_> = tiles.iter().filter(|(_, parts)| parts.len() > 1).collect();
-    let open_ended: Vec<_> = cut.iter().filter(|(_, parts)| !ends_short(parts)).collect();
+    let cut: Vec<_> = tiles.values().filter(|parts| parts.len() > 1).collect();
+    let has_visible_end = !cut.is_empty() && cut.iter().all(|parts| ends_short(parts));
     match stated {
         Some(stated) if stated < found => bail!(Format, "{found} ranks wrote it, not {stated}"),
-        None if cut.is_empty() || !open_ended.is_empty() => bail!(
+        None if !has_visible_end => bail!(
             Format,
             "PyTorch does not record how many ranks wrote it, so the last files may be missing; if the \
              {found} that are here are all, say so with `Checkpoint::options().ranks({found})`, or the \
@@ -43,13 +43,12 @@ pub(super) fn read(folder: &StorePath, stated: Option<usize>, budget: &Budget) -
         ),
         _ => {}
     }
-    // A rank may have several files, and each tensor is in the one of the same number on every rank.
-    for (key, parts) in open_ended.into_iter().filter(|(_, parts)| parts.len() + 1 == found) {
-        let path = catalog.input_of(parts[0].recipe.first_view()).to_string();
-        let ending = path.rsplit_once("-model-").map_or("", |(_, ending)| ending);
-        let last = format!("shard-{found:05}-model-{ending}");
-        if !names.contains(&*last) {
-            bail!(Format, "{} is missing, with the last part of {}", Quoted(&last), Quoted(key));
+    // A rank may have several files. Unless ranks hold different layers, all have the same ones.
+    if cut.iter().any(|parts| parts.len() == found) {
+        let endings = names.iter().filter_map(|name| name.split_once("-model-"));
+        let mut of_last = endings.map(|(_, ending)| format!("shard-{found:05}-model-{ending}"));
+        if let Some(lost) = of_last.find(|name| !names.contains(&**name)) {
+            bail!(Format, "a rank's file is missing: {}", Quoted(&lost));
         }
     }
     tiles

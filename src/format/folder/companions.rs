@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::config;
 use crate::catalog::Stored;
 use crate::dtype::DType;
-use crate::error::{Quoted, Result, bail, err};
+use crate::engine::heartbeat;
+use crate::error::{CheckpointLeft, Quoted, Result, bail, err};
 use crate::store::{StorePath, Target};
 
 /// A folder may also hold keys and data, so only files with these names are a model's.
@@ -80,14 +81,15 @@ impl Companions {
         from.confirm(Ok(Self(files)))
     }
 
+    /// The weights are in place by now, so it is too late to cancel.
     pub fn write(&self, like: &Target) -> Result<()> {
-        self.0.iter().try_for_each(|(path, bytes)| {
-            let written =
-                path.write(like, bytes.len() as u64, &mut |out| Ok(out.write_all(bytes)?));
-            written.map_err(|error| {
-                error.context(format_args!("cannot write {}", Quoted(&path.name())))
-            })
-        })
+        let write = |(path, bytes): &(StorePath, Vec<u8>)| {
+            let name = path.name();
+            path.write(like, bytes.len() as u64, &mut |out| Ok(out.write_all(bytes)?))
+                .map_err(|error| error.context(format_args!("cannot write {}", Quoted(&name))))
+        };
+        let written = heartbeat::apart(|| self.0.iter().try_for_each(write));
+        written.map_err(|error| error.leaving(CheckpointLeft::New))
     }
 }
 

@@ -55,7 +55,12 @@ pub(crate) fn implied_ties(folder: &StorePath, keys: &[&str]) -> Result<Vec<(Str
     let embeddings = keys.iter().filter(|key| is_weight_of(&EMBEDDINGS, key));
     let Some(&embedding) = embeddings.min_by_key(|key| key.len()) else { return Ok(Vec::new()) };
     let config = Config::read(folder)?;
-    let mut aliases = Vec::from_iter(tied_head(&config).map(String::from));
+    // BERT and its kind have a head of several layers, under other names.
+    let is_of_head = |key: &&str| {
+        is_weight_of(&HEADS, key) || key.starts_with("cls.") || key.starts_with("lm_head.dense.")
+    };
+    let head = tied_head(&config).filter(|_| !keys.iter().any(is_of_head));
+    let mut aliases = Vec::from_iter(head.map(String::from));
     // Both halves of T5, BART and their kind have a name for it too.
     if let Some(outer) = embedding.strip_suffix("shared.weight")
         && config.model_type.is_string()

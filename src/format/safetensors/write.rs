@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::io::{self, Write};
 use std::ops::Range;
 
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde::ser::{Serialize, Serializer};
 
 use super::header::METADATA;
 use crate::catalog::{Contents, Stored};
-use crate::error::{Error, Quoted, Result, bail};
+use crate::error::{Quoted, Result, bail};
 use crate::format::layout::{
     ALIGNMENT, Layout, Record, check_header_len, metadata_record, settings_record, value_record,
     version_record,
@@ -78,7 +79,7 @@ fn file(all: &[Stored<'_>], part: Range<usize>, records: &[Record]) -> Result<La
     let tensors = &all[part];
     let mut header = Vec::with_capacity(128 * (tensors.len() + 1));
     header.extend([0; 8]);
-    write_json(&mut header, tensors, &starts, records).map_err(Error::other)?;
+    write_json(&mut header, tensors, &starts, records)?;
     header.resize(header.len().next_multiple_of(ALIGNMENT), b' ');
     let len = header.len() - 8;
     check_header_len(len)?;
@@ -91,23 +92,22 @@ fn write_json(
     tensors: &[Stored<'_>],
     starts: &[u64],
     records: &[Record],
-) -> serde_json::Result<()> {
-    let mut json = serde_json::Serializer::new(out);
-    let mut map = json.serialize_map(None)?;
-    map.serialize_entry(METADATA, &Metadata { tensors, records })?;
+) -> io::Result<()> {
+    write!(out, "{{\"{METADATA}\":")?;
+    serde_json::to_writer(&mut *out, &Metadata { tensors, records })?;
+    // The fixed text is written as it is, since escaping it would take half of the time.
     for (tensor, &start) in tensors.iter().zip(starts) {
-        let data_offsets = [start, start + tensor.byte_len() as u64];
-        let (dtype, shape) = (tensor.dtype.safetensors_name(), tensor.shape);
-        map.serialize_entry(tensor.key, &Info { dtype, shape, data_offsets })?;
+        out.push(b',');
+        serde_json::to_writer(&mut *out, tensor.key)?;
+        out.extend(br#":{"dtype":""#);
+        out.extend(tensor.dtype.safetensors_name().unwrap_or_default().as_bytes());
+        out.extend(br#"","shape":"#);
+        serde_json::to_writer(&mut *out, tensor.shape)?;
+        out.extend(br#","data_offsets":"#);
+        serde_json::to_writer(&mut *out, &[start, start + tensor.byte_len() as u64])?;
+        out.push(b'}');
     }
-    map.end()
-}
-
-#[derive(serde::Serialize)]
-struct Info<'a> {
-    dtype: Option<&'static str>,
-    shape: &'a [usize],
-    data_offsets: [u64; 2],
+    out.write_all(b"}")
 }
 
 /// The records, and then each alias of the tensors with the key that it stands for.

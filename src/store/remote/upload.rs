@@ -5,7 +5,7 @@
 //! file was there before, it is the removal of that, as on a disk.
 //!
 //! A bucket has no lock. A save removes only what it saw before its own commit, on the condition that
-//! this is unchanged. So however saves race, the last to commit leaves a whole checkpoint.
+//! this is unchanged. So of racing saves, the last to commit leaves a whole checkpoint.
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Write};
@@ -108,8 +108,8 @@ impl<'a> Upload<'a> {
         }
         if !self.target.may_replace {
             let Err(rival) = self.check_no_rival(sharded) else { return Ok(()) };
-            let own = out.own_object().ok_or_else(|| self.exists(&head));
-            own.and_then(|own| self.bucket.remove_unchanged(&own)).map_err(either)?;
+            let own = out.own_object().map_err(either)?;
+            own.iter().try_for_each(|own| self.bucket.remove_unchanged(own)).map_err(either)?;
             unlisted.keys = shards;
             return Err(rival.into());
         }

@@ -92,17 +92,32 @@ impl ObjectWriter {
     pub fn finish(&mut self) -> io::Result<()> {
         self.send_parts()?;
         let sent = if self.upload.is_some() { self.complete() } else { self.put_whole() };
-        sent.or_else(|error| self.own_object().map(drop).ok_or(error))?;
+        sent.or_else(|error| self.reconsider(error))?;
         self.upload = None;
         Ok(())
     }
 
-    /// The object at the key, if it is known to be this upload's.
-    pub fn own_object(&self) -> Option<ObjectMeta> {
+    /// An attempt whose answer was lost may have succeeded. The next then finds its key taken, or its
+    /// parts gone.
+    fn reconsider(&self, error: io::Error) -> io::Result<()> {
+        if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::PermissionDenied) {
+            return Err(error);
+        }
+        match self.own_object() {
+            Ok(found) => found.map(drop).ok_or(error),
+            Err(_) => Err(io::Error::other(error)),
+        }
+    }
+
+    /// The object at the key, if it is this upload's.
+    pub fn own_object(&self) -> io::Result<Option<ObjectMeta>> {
         let options = GetOptions { head: true, ..GetOptions::default() };
-        let found = run(self.client.get_opts(&self.path, options)).ok()?;
+        let found = match run(self.client.get_opts(&self.path, options)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            found => found?,
+        };
         let is_there = |(name, token)| found.attributes.get(name) == Some(token);
-        self.token.iter().all(is_there).then_some(found.meta)
+        Ok(self.token.iter().all(is_there).then_some(found.meta))
     }
 
     fn put_whole(&mut self) -> io::Result<()> {

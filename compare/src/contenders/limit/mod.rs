@@ -169,7 +169,10 @@ impl Region {
         let threads = threads.min(self.len.div_ceil(step));
         let pages = Mutex::new(self.bytes_mut().chunks_mut(step).enumerate());
         let next = || pages.lock().ok()?.next();
+        // As in paramtree, so that no thread is left queued behind this one.
+        let all_run = std::sync::Barrier::new(threads);
         let work = || {
+            all_run.wait();
             let mut scratch = Vec::new();
             std::iter::from_fn(next).try_for_each(|(index, out)| {
                 os::populate(out);
