@@ -38,6 +38,7 @@ def run_rank(rank: int, file: str, folder: str) -> None:
     times: dict[str, list[float]] = {}
     for _ in range(ROUNDS):
         for name, work in works.items():
+            torch.ones_like(flat)  # As `reclaim_from_host` in group.rs.
             dist.barrier()
             start = time.perf_counter()
             work()

@@ -59,6 +59,12 @@ fn compare(file: &str) -> Result<()> {
     Ok(())
 }
 
+/// Touches memory and frees it. A virtual machine's host takes back pages that lie free, and fetching
+/// them again can take longer than the work.
+fn reclaim_from_host(bytes: usize) -> Result<()> {
+    Tensor::<u8, IxDyn>::zeros(vec![bytes]).map(drop)
+}
+
 fn run_rank(file: &str, folder: &str) -> Result<()> {
     let universe = mpi::initialize().ok_or(Error::other("MPI has started already"))?;
     let (world, rows) = (universe.world(), Sharding::new().split("*.weight", 0));
@@ -79,6 +85,7 @@ fn run_rank(file: &str, folder: &str) -> Result<()> {
 
     let mut times = Times::new();
     let mut time = |name: &str, work: &mut dyn FnMut() -> Result<()>| {
+        reclaim_from_host(size_of::<f32>() * len)?;
         world.barrier();
         let start = Instant::now();
         work()?;

@@ -39,9 +39,13 @@ impl Group {
         let (ballot, mut highest) = (self.ballot(false, fails, hash), Ballot::default());
         // A blocking call would not match that of a rank that leaves.
         request::scope(|scope| {
-            self.comm
-                .immediate_all_reduce_into(scope, &ballot, &mut highest, SystemOperation::max())
-                .wait();
+            let max = SystemOperation::max();
+            let mut vote = self.comm.immediate_all_reduce_into(scope, &ballot, &mut highest, max);
+            // MPI's own wait would keep this core from the threads that the others are waiting for.
+            while let Err(open) = vote.test() {
+                vote = open;
+                std::thread::yield_now();
+            }
         });
         let rank = |mark: i64| (mark > 0).then(|| self.size() - mark as usize);
         Tally {

@@ -81,20 +81,23 @@ impl Averager {
         let slices = (0..ranks).map(|rank| Sharding::chunk(bucket.len() / size, rank, ranks));
         let (starts, lens): (Vec<_>, Vec<_>) =
             slices.map(|it| ((it.start * size) as i32, (it.len() * size) as i32)).unzip();
-        let len = lens[group.rank()];
-        let (own_starts, own_lens): (Vec<_>, Vec<_>) =
-            (0..ranks as i32).map(|rank| (rank * len, len)).unzip();
+        let (own, len) = (group.rank(), lens[group.rank()]);
         let (copies, mean) =
             (front(&mut self.copies, len as usize * ranks), front(&mut self.mean, len as usize));
 
-        let mut received = PartitionMut::new(&mut *copies, own_lens, own_starts);
+        // A rank's own copy stays where it is.
+        let (mut sent, mut received) = (lens.clone(), vec![len; ranks]);
+        (sent[own], received[own]) = (0, 0);
+        let places: Vec<_> = (0..ranks as i32).map(|rank| rank * len).collect();
         group.comm.all_to_all_varcount_into(
-            &Partition::new(&*bucket, &lens[..], &starts[..]),
-            &mut received,
+            &Partition::new(&*bucket, sent, &starts[..]),
+            &mut PartitionMut::new(&mut *copies, received, &places[..]),
         );
+        let mut terms: Vec<_> = places.iter().map(|&at| &copies[at as usize..]).collect();
+        terms[own] = &bucket[starts[own] as usize..];
         match dtype {
-            DType::F64 => mean_of_f64(copies, mean),
-            _ => mean_in_f32(dtype, copies, mean),
+            DType::F64 => mean_of_f64(&terms, mean),
+            _ => mean_in_f32(dtype, &terms, mean),
         }
         group.comm.all_gather_varcount_into(&*mean, &mut PartitionMut::new(bucket, lens, starts));
     }
@@ -106,10 +109,10 @@ fn front(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
     &mut buffer[..len]
 }
 
-/// `copies` are several of the length of `mean`, one after another.
-fn mean_in_f32(dtype: DType, copies: &[u8], mean: &mut [u8]) {
+/// Each of `copies` is at least as long as `mean`.
+fn mean_in_f32(dtype: DType, copies: &[&[u8]], mean: &mut [u8]) {
     const AT_ONCE: usize = 2048;
-    let (len, step) = (mean.len(), AT_ONCE * dtype.size());
+    let step = AT_ONCE * dtype.size();
     // A mean lies between its terms, so no cast overflows.
     let cast = |from, bytes: &[u8], to, out: &mut [u8]| {
         cast_part(from, bytes, 0, to, out).expect("it is in range")
@@ -118,7 +121,7 @@ fn mean_in_f32(dtype: DType, copies: &[u8], mean: &mut [u8]) {
     for (n, out) in mean.chunks_mut(step).enumerate() {
         let count = out.len() / dtype.size();
         let (sums, wide) = (&mut sums[..count], &mut wide[..count]);
-        let mut terms = copies.chunks(len).map(|copy| &copy[n * step..][..out.len()]);
+        let mut terms = copies.iter().map(|copy| &copy[n * step..][..out.len()]);
         terms
             .by_ref()
             .take(1)
@@ -132,17 +135,15 @@ fn mean_in_f32(dtype: DType, copies: &[u8], mean: &mut [u8]) {
                 *sum = (f32::from_le_bytes(*sum) + f32::from_le_bytes(term)).to_le_bytes();
             }
         }
-        let ranks = (copies.len() / len) as f32;
+        let ranks = copies.len() as f32;
         sums.iter_mut().for_each(|sum| *sum = (f32::from_le_bytes(*sum) / ranks).to_le_bytes());
         cast(DType::F32, sums.as_flattened(), dtype, out);
     }
 }
 
-fn mean_of_f64(copies: &[u8], mean: &mut [u8]) {
-    let (copies, mean) = (copies.as_chunks().0, mean.as_chunks_mut().0);
-    let (len, ranks) = (mean.len(), copies.len() / mean.len().max(1));
-    for (n, out) in mean.iter_mut().enumerate() {
-        let sum: f64 = copies[n..].iter().step_by(len).map(|&term| f64::from_le_bytes(term)).sum();
-        *out = (sum / ranks as f64).to_le_bytes();
+fn mean_of_f64(copies: &[&[u8]], mean: &mut [u8]) {
+    for (n, out) in mean.as_chunks_mut().0.iter_mut().enumerate() {
+        let sum: f64 = copies.iter().map(|copy| f64::from_le_bytes(copy.as_chunks().0[n])).sum();
+        *out = (sum / copies.len() as f64).to_le_bytes();
     }
 }

@@ -150,7 +150,9 @@ impl Group {
             {
                 call(bytes);
             } else {
-                let pieces = back_to_back(&own);
+                let whole =
+                    |(item, it): (usize, &Buffer)| Piece { item, offset: 0, at: 0, len: it.len() };
+                let pieces = Piece::back_to_back(own.iter().enumerate().map(whole));
                 let bytes = &mut stage[..Piece::end_of(&pieces)];
                 if is_read {
                     let parts: Vec<_> = own.iter().zip(pieces.iter().copied()).collect();
@@ -168,13 +170,6 @@ impl Group {
         }
         self.agree(outcome)
     }
-}
-
-fn back_to_back(buffers: &[Buffer]) -> Vec<Piece> {
-    let piece = |at: &mut usize, (item, buffer): (usize, &Buffer)| {
-        Some(Piece { item, offset: 0, at: mem::replace(at, *at + buffer.len()), len: buffer.len() })
-    };
-    buffers.iter().enumerate().scan(0, piece).collect()
 }
 
 fn scatter(bytes: &[u8], places: &[Piece], buffers: &mut Vec<Buffer>) -> Result<()> {

@@ -20,7 +20,7 @@ pub(super) fn load(
     tree: &mut impl DeviceResident,
     load: &Load,
 ) -> Result<LoadReport> {
-    let (mut has_voted, mut is_read) = (false, false);
+    let mut all_have_failed = false;
     let loaded = match load.in_place || load.mapped.is_some() {
         true => Err(err!(
             InvalidInput,
@@ -29,13 +29,13 @@ pub(super) fn load(
         false => load.fill_with(
             tree,
             Some(&mut |catalog, jobs, is_part| {
-                has_voted = true;
-                read(group, catalog, jobs, is_part, &load.observer).inspect(|_| is_read = true)
+                read(group, catalog, jobs, is_part, &load.observer)
+                    .inspect_err(|_| all_have_failed = true)
             }),
         ),
     };
-    // The others are at their first vote if this rank got no further than its plan, or else at their last.
-    if has_voted && !is_read { loaded } else { group.agree(loaded) }
+    // Otherwise the others wait at a vote: their first, if this rank got no further than its plan.
+    if all_have_failed { loaded } else { group.agree(loaded) }
 }
 
 fn read(

@@ -53,6 +53,12 @@ impl<F: Fn(&[Piece], &mut [u8]) -> Result<()> + Sync> Filler for F {
     }
 }
 
+/// The filler that writes zeros.
+pub(crate) fn zeros(_: &[Piece], out: &mut [u8]) -> Result<()> {
+    out.fill(0);
+    Ok(())
+}
+
 /// Writes each slab's pieces to its buffer, which has no clone, and waits until they are there.
 pub(super) fn fill(
     slabs: &[Slab],

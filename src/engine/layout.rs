@@ -43,6 +43,14 @@ impl Piece {
     pub fn end_of(pieces: &[Self]) -> usize {
         pieces.last().map_or(0, |last| last.at + last.len)
     }
+
+    /// The same bytes, in a chunk that has no room between them.
+    pub fn back_to_back(pieces: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let place = |end: &mut usize, piece: Self| {
+            Some(Self { at: std::mem::replace(end, *end + piece.len), ..piece })
+        };
+        pieces.into_iter().scan(0, place).collect()
+    }
 }
 
 /// One allocation to be made: a large tensor, or small ones side by side.

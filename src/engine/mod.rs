@@ -18,7 +18,7 @@ mod workers;
 mod writing;
 
 pub(crate) use copy::{copy, copy_into, gather, gather_settled, writes_to};
-pub(crate) use fill::Filler;
+pub(crate) use fill::{Filler, zeros};
 pub(crate) use layout::{Piece, Request, check_size};
 pub(crate) use produce::produce;
 pub(crate) use progress::Observer;

@@ -5,7 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 
 use super::allocate::Batch;
 use super::fill::{Filler, fill};
-use super::layout::{Piece, Request, Slab};
+use super::layout::{Request, Slab};
 use super::{Observer, check_size, copy_into};
 use crate::device::Device;
 use crate::error::{Result, err};
@@ -85,11 +85,7 @@ pub(crate) fn pack(device: Device, items: &[(usize, Option<&Buffer>)]) -> Result
     let mut whole = Slab { device, len: 0, pieces: Vec::new() };
     whole.push(0, len);
     let (request, observer) = (Request { device, len, in_order: false }, Observer::default());
-    let zeros = |_: &[Piece], out: &mut [u8]| {
-        out.fill(0);
-        Ok(())
-    };
-    fill(&[whole], &mut batch.buffers, &[request], &zeros, &observer, Tuning::current())?;
+    fill(&[whole], &mut batch.buffers, &[request], &super::zeros, &observer, Tuning::current())?;
 
     let (mut buffers, mut targets) = (Vec::new(), Vec::new());
     for (buffer, (_, source)) in batch.finish().into_iter().zip(items) {

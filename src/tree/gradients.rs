@@ -1,7 +1,7 @@
 //! Zeroing gradients where they lie.
 
 use super::{DeviceResident, change_leaves, hold};
-use crate::engine::{self, Observer, Piece, Request};
+use crate::engine::{self, Observer, Request};
 use crate::error::Result;
 use crate::tensor::AnyTensor;
 
@@ -32,11 +32,7 @@ pub(super) fn zero(tree: &mut impl DeviceResident) -> Result<()> {
     let requests =
         buffers.iter().map(|it| Request { device: it.memory(), len: it.len(), in_order: false });
     let requests: Vec<_> = requests.collect();
-    let zeros = |_: &[Piece], out: &mut [u8]| {
-        out.fill(0);
-        Ok(())
-    };
-    let filled = engine::refill(&mut buffers, &requests, &Observer::default(), &zeros);
+    let filled = engine::refill(&mut buffers, &requests, &Observer::default(), &engine::zeros);
     let mut buffers: Vec<_> = buffers.into_iter().map(Some).collect();
     let restored = change_leaves(tree, &ids, |n, mut leaf| {
         if let Some((grad, buffer)) = leaf.value_and_grad().1.zip(buffers[n].take()) {

@@ -39,10 +39,17 @@ pub(crate) struct Growth {
     pub device: Option<Device>,
     added: HashSet<Child>,
     surplus: HashSet<Child>,
-    /// Set in the second walk.
-    to_remove: Option<HashSet<Child>>,
-    /// Set while a blank is asked for the paths of its containers.
-    containers: Option<BTreeSet<String>>,
+    task: Task,
+}
+
+/// What a walk is for.
+#[derive(Default)]
+enum Task {
+    #[default]
+    Add,
+    Remove(HashSet<Child>),
+    /// Collects the paths of a blank's containers.
+    List(BTreeSet<String>),
 }
 
 impl Growth {
@@ -66,8 +73,8 @@ impl Growth {
         tree: &mut (impl DeviceResident + ?Sized),
         is_loaded: bool,
     ) -> Result<()> {
-        self.to_remove =
-            Some(mem::take(if is_loaded { &mut self.surplus } else { &mut self.added }));
+        self.task =
+            Task::Remove(mem::take(if is_loaded { &mut self.surplus } else { &mut self.added }));
         self.walk(tree)
     }
 }
@@ -96,11 +103,12 @@ impl Site<'_> {
 
     /// The checkpoint's keys from here on that the tree lacks.
     pub fn offers(&mut self) -> Vec<(String, Offer)> {
-        if let Some(containers) = &mut self.growth.containers {
-            containers.insert(self.path.into());
+        match &mut self.growth.task {
+            Task::Add => {}
+            Task::Remove(_) => return Vec::new(),
+            Task::List(containers) => _ = containers.insert(self.path.into()),
         }
-        let offers =
-            at_or_below(&self.growth.offers, self.path).filter(|_| self.growth.to_remove.is_none());
+        let offers = at_or_below(&self.growth.offers, self.path);
         offers.filter_map(|(key, &offer)| Some((below(key, self.path)?.into(), offer))).collect()
     }
 
@@ -115,7 +123,7 @@ impl Site<'_> {
     /// Whether the child called `name` stays for now.
     pub fn keeps(&mut self, name: &str) -> bool {
         let child = self.child(name);
-        if let Some(to_remove) = &self.growth.to_remove {
+        if let Task::Remove(to_remove) = &self.growth.task {
             return !to_remove.contains(&child);
         }
         if self.is_surplus(&child.0) {
@@ -133,7 +141,7 @@ impl Site<'_> {
 
     /// How many of a list's `len` items stay for now. Only the last ones can go.
     pub fn kept_len(&mut self, len: usize) -> usize {
-        if self.growth.to_remove.is_some() {
+        if matches!(self.growth.task, Task::Remove(_)) {
             return (0..len).find(|n| !self.keeps(&n.to_string())).unwrap_or(len);
         }
         let is_stored = |n: &usize| self.offers_any_from(*n);
@@ -248,10 +256,10 @@ struct Shape {
 impl Shape {
     fn of<T: DeviceResident>() -> Result<Option<Self>> {
         let Some(mut blank) = T::blank() else { return Ok(None) };
-        let mut asking = Growth { containers: Some(BTreeSet::new()), ..Growth::default() };
+        let mut asking = Growth { task: Task::List(BTreeSet::new()), ..Growth::default() };
         asking.walk(&mut blank)?;
         let Inventory { leaves, values, .. } = Inventory::take(&blank, |_, _| Ok(()))?;
-        let mut open = asking.containers.unwrap_or_default();
+        let Task::List(mut open) = asking.task else { return Ok(None) };
         open.extend(values.iter().flat_map(|(names, ())| saved_keys(names)).map(String::from));
         let leaves = leaves.iter().flat_map(|leaf| saved_keys(&leaf.names)).map(String::from);
         Ok(Some(Self { leaves: leaves.collect(), open }))

@@ -75,4 +75,11 @@ fn a_head_that_only_the_config_ties_is_planned_and_derived() {
             is_tied
         );
     }
+
+    // A head under another name is not given a second.
+    dict.insert("cls.predictions.bias", dict["wte.weight"].clone());
+    desk.save("bert/", &dict);
+    let config = json!({"architectures": ["BertLMHeadModel"], "model_type": "bert"});
+    std::fs::write(desk.path("bert/config.json"), config.to_string()).unwrap();
+    assert!(!desk.ok(&["derive", "bert"]).contains("lm_head"));
 }

@@ -1,7 +1,6 @@
 //! Reading many tensors at once, as one batch of the engine.
 
 use std::collections::HashMap;
-use std::mem;
 use std::ops::Range;
 use std::sync::Mutex;
 
@@ -195,10 +194,7 @@ impl Filler for Batch<'_> {
         // A model's small tensors share a chunk and lie far apart, so each takes a request.
         let out = Mutex::new(out);
         engine::run_jobs(runs, slots.count, |run, _| {
-            let packed = |at: &mut usize, it: &Piece| {
-                Some(Piece { at: mem::replace(at, *at + it.len), ..*it })
-            };
-            let packed: Vec<_> = run.iter().scan(0, packed).collect();
+            let packed = Piece::back_to_back(run.iter().copied());
             let mut bytes = zeroed_vec(Piece::end_of(&packed))?;
             slots.with_one(|| self.fill_in_turn(&packed, &mut bytes))?;
             let mut out = lock(&out);

@@ -125,7 +125,7 @@ async fn build(
             Arc::new(builder.with_http_connector(with(Condition::s3(seen)?)).build()?)
         }
         ("s3", None) if purpose == Purpose::UploadNew => Arc::new(
-            builder!(AmazonS3Builder).with_http_connector(with(Condition::IsAbsent)).build()?,
+            builder!(AmazonS3Builder).with_http_connector(with(Condition::Absent)).build()?,
         ),
         ("s3", None) => Arc::new(builder!(AmazonS3Builder).build()?),
         ("gs", Some(seen)) => {

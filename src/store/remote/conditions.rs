@@ -20,38 +20,38 @@ use super::client::Client;
 #[derive(Clone, Debug)]
 pub(super) enum Condition {
     /// On S3, an upload in parts is completed only if its key is free.
-    IsAbsent,
+    Absent,
     /// A `DELETE` gets this header.
-    IsUnchanged(HeaderName, HeaderValue),
+    Unchanged(HeaderName, HeaderValue),
     /// object_store's removals on Azure are batches, which have their signatures inside. So a `HEAD`
     /// is sent as a `DELETE` with this `If-Match`, and answers that the object is gone.
-    IsUnchangedOnAzure(HeaderValue, Arc<AzureCredential>),
+    UnchangedOnAzure(HeaderValue, Arc<AzureCredential>),
 }
 
 impl Condition {
     pub fn s3(seen: &ObjectMeta) -> Result<Self, Error> {
-        Ok(Self::IsUnchanged(IF_MATCH, header(&seen.e_tag)?))
+        Ok(Self::Unchanged(IF_MATCH, header(&seen.e_tag)?))
     }
 
     pub fn google(seen: &ObjectMeta) -> Result<Self, Error> {
         let name = HeaderName::from_static("x-goog-if-generation-match");
-        Ok(Self::IsUnchanged(name, header(&seen.version)?))
+        Ok(Self::Unchanged(name, header(&seen.version)?))
     }
 
     pub fn azure(seen: &ObjectMeta, credential: Arc<AzureCredential>) -> Result<Self, Error> {
-        Ok(Self::IsUnchangedOnAzure(header(&seen.e_tag)?, credential))
+        Ok(Self::UnchangedOnAzure(header(&seen.e_tag)?, credential))
     }
 
     fn apply(&self, request: &mut HttpRequest) -> Result<(), Error> {
         let names_upload = request.uri().query().is_some_and(|query| query.contains("uploadId="));
         match (self, request.method()) {
-            (Self::IsAbsent, &Method::POST) if names_upload => {
+            (Self::Absent, &Method::POST) if names_upload => {
                 request.headers_mut().insert(IF_NONE_MATCH, HeaderValue::from_static("*"));
             }
-            (Self::IsUnchanged(name, version), &Method::DELETE) => {
+            (Self::Unchanged(name, version), &Method::DELETE) => {
                 request.headers_mut().insert(name, version.clone());
             }
-            (Self::IsUnchangedOnAzure(tag, credential), &Method::HEAD) => {
+            (Self::UnchangedOnAzure(tag, credential), &Method::HEAD) => {
                 *request.method_mut() = Method::DELETE;
                 request.headers_mut().insert(IF_MATCH, tag.clone());
                 // Only a shared key's signature covers the method and the headers.

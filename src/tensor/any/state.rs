@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::AnyTensor;
 use crate::device::Device;
 use crate::dtype::{DType, Shape, are_bools, byte_len, normalise_bools};
-use crate::engine::{self, Observer, Piece, Request};
+use crate::engine::{self, Observer, Request};
 use crate::error::{Error, Result, bail, err};
 use crate::memory::Buffer;
 use crate::tensor::OnDisk;
@@ -96,11 +96,7 @@ impl AnyTensor {
             Ok(Request { device: model.device, len, in_order: false })
         };
         let requests = models.iter().map(request).collect::<Result<Vec<_>>>()?;
-        let buffers =
-            engine::produce(&requests, &Observer::default(), &|_: &[Piece], out: &mut [u8]| {
-                out.fill(0);
-                Ok(())
-            })?;
+        let buffers = engine::produce(&requests, &Observer::default(), &engine::zeros)?;
         Ok(models
             .iter()
             .zip(buffers)
