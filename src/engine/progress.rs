@@ -50,7 +50,7 @@ impl Observer {
 
     pub fn report(&self, done: u64, total: u64) -> Result<()> {
         if self.0.is_some() && heartbeat::ask(|| self.call(Progress { done, total }).is_break()) {
-            bail!(Cancelled, "cancelled by the progress callback, at {done} of {total} bytes");
+            bail!(Cancelled, "cancelled by the progress callback, after {done} bytes");
         }
         Ok(())
     }

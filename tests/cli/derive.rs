@@ -30,9 +30,15 @@ fn check(module: &str, file: &Path, mut model: impl DeviceResident) {
         widened.load(Load::new(file).select(key)).unwrap();
         *stored.get_mut(key).unwrap() = widened;
     }
-    if module == "gpt2" {
-        stored.tie("lm_head.weight", "transformer.wte.weight").unwrap();
-    }
+    let implied: &[_] = match module {
+        "gpt2" => &[("lm_head.weight", "transformer.wte.weight")],
+        "bert" => &[
+            ("cls.predictions.decoder.weight", "bert.embeddings.word_embeddings.weight"),
+            ("cls.predictions.decoder.bias", "cls.predictions.bias"),
+        ],
+        _ => &[],
+    };
+    implied.iter().for_each(|&(alias, key)| stored.tie(alias, key).unwrap());
     assert_eq!(contents(&model.state_dict().unwrap()), contents(&stored));
 }
 

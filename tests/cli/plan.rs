@@ -76,10 +76,14 @@ fn a_head_that_only_the_config_ties_is_planned_and_derived() {
         );
     }
 
-    // A head under another name is not given a second.
-    dict.insert("cls.predictions.bias", dict["wte.weight"].clone());
+    // BERT's head has other names.
+    for key in ["cls.predictions.bias", "cls.predictions.transform.dense.weight"] {
+        dict.insert(key, dict["wte.weight"].clone());
+    }
     desk.save("bert/", &dict);
     let config = json!({"architectures": ["BertLMHeadModel"], "model_type": "bert"});
     std::fs::write(desk.path("bert/config.json"), config.to_string()).unwrap();
-    assert!(!desk.ok(&["derive", "bert"]).contains("lm_head"));
+    let code = desk.ok(&["derive", "bert"]);
+    assert!(code.contains(r#""cls.predictions.decoder.weight", "wte.weight""#), "{code}");
+    assert!(code.contains("decoder.bias") && !code.contains("lm_head"), "{code}");
 }

@@ -5,6 +5,7 @@ use std::fs;
 use paramtree::ErrorKind::Format;
 use paramtree::ndarray::{Array2, s};
 use paramtree::{AnyTensor, Checkpoint, DeviceResident, Result, Save, StateDict};
+use serde_json::json;
 use tempfile::tempdir;
 
 use crate::build::{tensor, torch};
@@ -75,7 +76,7 @@ fn open(folder: impl AsRef<std::path::Path>, ranks: usize) -> Result<Checkpoint>
 #[test]
 fn a_set_that_may_have_lost_its_last_files_opens_only_with_its_number_of_ranks() -> Result<()> {
     let (whole, folder) = boxes(&[[0, 4, 0, 2], [0, 4, 2, 4], [0, 4, 4, 6]], 0.0)?;
-    assert_fails(Checkpoint::open(&folder), Format, "`--ranks 3`");
+    assert_fails(Checkpoint::open(&folder), Format, "`--ranks N`");
     assert_fails(open(&folder, 2), Format, "3 ranks wrote it");
     assert_eq!(open(&folder, 3)?.read("w")?, AnyTensor::from(whole));
     for lost in [3, 2] {
@@ -92,12 +93,33 @@ fn a_set_that_may_have_lost_its_last_files_opens_only_with_its_number_of_ranks()
 }
 
 #[test]
-fn the_last_rank_may_not_lack_one_of_its_files() -> Result<()> {
-    let (_, folder) = boxes(&[[0, 4, 0, 2], [0, 4, 2, 4]], 0.0)?;
-    let other = folder.path().join("shard-00001-model-00002-of-00002.safetensors");
-    let header = r#"{"__metadata__": {"DCP_SHARDING_INFO": "{}"}}"#;
-    fs::write(other, [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat())?;
-    assert_fails(open(&folder, 2), Format, "missing: `shard-00002-model-00002-of-00002");
+fn no_file_of_a_rank_that_has_several_may_be_lost() -> Result<()> {
+    let folder = tempdir()?;
+    let path = |rank: usize, number: usize| {
+        folder.path().join(format!("shard-{rank:05}-model-{number:05}-of-00003.safetensors"))
+    };
+    // The first two files of each rank have one byte of a tensor. One rank has a third, of a whole one.
+    let files = [(1, 1), (1, 2), (2, 1), (2, 2), (3, 1), (3, 2), (2, 3)];
+    for (rank, number) in files {
+        let offset = if number == 3 { 0 } else { rank - 1 };
+        let places = json!({number.to_string(): {"saved_offsets": [offset]}}).to_string();
+        let tensor = json!({"dtype": "U8", "shape": [1], "data_offsets": [0, 1]});
+        let header =
+            json!({"__metadata__": {"DCP_SHARDING_INFO": places}, number.to_string(): tensor});
+        let header = header.to_string().into_bytes();
+        fs::write(
+            path(rank, number),
+            [&(header.len() as u64).to_le_bytes(), &*header, &[7]].concat(),
+        )?;
+    }
+    let whole = StateDict::read(open(&folder, 3)?)?;
+    assert_eq!(["1", "2", "3"].map(|key| whole[key].len()), [3, 3, 1]);
+    for lost in files.map(|(rank, number)| path(rank, number)) {
+        let bytes = fs::read(&lost)?;
+        fs::remove_file(&lost)?;
+        assert_fails(open(&folder, 3), Format, "is missing");
+        fs::write(lost, bytes)?;
+    }
     Ok(())
 }
 

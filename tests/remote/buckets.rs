@@ -10,7 +10,7 @@ use std::{env, io, process, thread};
 
 use paramtree::{Checkpoint, CheckpointLeft, DeviceResident, ErrorKind, Save, StateDict};
 
-use crate::server::{Request, faulty, serve};
+use crate::server::{Request, faulty, response, serve};
 use crate::{Outcome, are_equal, assert_fails, assert_holds, command, model, prepare};
 
 /// The method and the target of each request to S3.
@@ -44,7 +44,16 @@ fn relay(request: &Request, upstream: &str) -> Vec<u8> {
     if request.target.contains("many") {
         thread::sleep(Duration::from_millis(50));
     }
+    // The first answer is lost, the second is a refusal, and the look that follows fails.
+    static HAS_LOOKED: AtomicBool = AtomicBool::new(false);
+    let puts = || requests("PUT", "unclear.pt.index");
+    if is("HEAD", "unclear.pt.index") && puts() == 2 && !HAS_LOOKED.swap(true, SeqCst) {
+        return response(403, "", b"");
+    }
     let answer = request.forward(upstream);
+    if is("PUT", "unclear.pt.index") && puts() == 1 {
+        return Vec::new();
+    }
     let has_gone_dark = request.target.contains("dark") && requests("PUT", "dark") > 0;
     if is("PUT", "unanswered") || has_gone_dark { Vec::new() } else { answer }
 }
@@ -174,7 +183,15 @@ fn a_commit_whose_answer_is_lost_is_not_reported_as_undone() -> Outcome {
     model(1, 2, 4).save(Save::new(&url).overwrite(false))?;
     assert_holds(&url, &model(1, 2, 4));
 
-    // Nor can the store be asked afterwards. The callback spares the test the further attempts.
+    let url = format!("{folder}/unclear.pt");
+    let as_shards = Save::new(&url).overwrite(false).max_shard_bytes(4096);
+    assert_eq!(
+        model(2, 2, 4).save(as_shards).unwrap_err().checkpoint_left(),
+        CheckpointLeft::Either
+    );
+    assert_holds(&url, &model(2, 2, 4));
+
+    // A cancellation cannot take back a commit that has been sent.
     let stop = |_| match requests("PUT", "dark") {
         0 => ControlFlow::Continue(()),
         _ => ControlFlow::Break(()),

@@ -5,6 +5,8 @@
 
 use std::collections::BTreeSet;
 
+use indexmap::IndexMap;
+
 use super::boxes::{self, Tile};
 use super::ranks::{MANIFEST, rank_of, read_files};
 use crate::catalog::Catalog;
@@ -37,24 +39,54 @@ pub(super) fn read(folder: &StorePath, stated: Option<usize>, budget: &Budget) -
         Some(stated) if stated < found => bail!(Format, "{found} ranks wrote it, not {stated}"),
         None if !has_visible_end => bail!(
             Format,
-            "PyTorch does not record how many ranks wrote it, so the last files may be missing; if the \
-             {found} that are here are all, say so with `Checkpoint::options().ranks({found})`, or the \
-             command's `--ranks {found}`"
+            "PyTorch does not record how many ranks wrote it, so the last files may be missing; give \
+             the size of that job with `--ranks N` or `Checkpoint::options().ranks(N)`, and not a \
+             count of the files: too low a number gives truncated tensors"
         ),
         _ => {}
     }
-    // A rank may have several files. Unless ranks hold different layers, all have the same ones.
-    if cut.iter().any(|parts| parts.len() == found) {
-        let endings = names.iter().filter_map(|name| name.split_once("-model-"));
-        let mut of_last = endings.map(|(_, ending)| format!("shard-{found:05}-model-{ending}"));
-        if let Some(lost) = of_last.find(|name| !names.contains(&**name)) {
-            bail!(Format, "a rank's file is missing: {}", Quoted(&lost));
-        }
+    if let Some(lost) =
+        lost_number(&names).or_else(|| lost_of_last(&catalog, &tiles, &names, found))
+    {
+        bail!(
+            Format,
+            "{} is missing; if it was never written, have PyTorch consolidate the folder",
+            Quoted(&lost)
+        );
     }
     tiles
         .into_iter()
         .try_for_each(|(key, own)| boxes::add(&mut catalog, key, None, own, budget))?;
     Ok(catalog)
+}
+
+/// A rank may have several files, as in `model-00002-of-00003`. Some rank has each number.
+fn lost_number(names: &BTreeSet<&str>) -> Option<String> {
+    let numbers = |name: &&str| {
+        let (number, count) = name.split_once("-model-")?.1.split_once("-of-")?;
+        Some((number.parse::<u32>().ok()?, count.split('.').next()?.parse::<u32>().ok()?))
+    };
+    let (present, counts): (BTreeSet<_>, BTreeSet<_>) = names.iter().filter_map(numbers).unzip();
+    let count = *counts.last()?;
+    let lost = (1..=count).find(|number| !present.contains(number))?;
+    Some(format!("shard-*-model-{lost:05}-of-{count:05}.safetensors"))
+}
+
+/// The parts of a tensor are in files of one number. Unless ranks hold different layers, the last rank
+/// has that number too. Of two ranks' tensors, one with a single part may be cut as well.
+fn lost_of_last(
+    catalog: &Catalog,
+    tiles: &IndexMap<String, Vec<Tile>>,
+    names: &BTreeSet<&str>,
+    ranks: usize,
+) -> Option<String> {
+    tiles.values().find(|parts| parts.len() == ranks)?;
+    let last_file = |parts: &Vec<Tile>| {
+        let path = catalog.input_of(parts[0].recipe.first_view()).to_string();
+        Some(format!("shard-{ranks:05}-model-{}", path.rsplit_once("-model-")?.1))
+    };
+    let may_be_cut = tiles.values().filter(|parts| parts.len() > 1 || ranks == 2);
+    may_be_cut.filter_map(last_file).find(|name| !names.contains(&**name))
 }
 
 /// PyTorch cuts into equal parts until the tensor runs out, so nothing follows a shorter one.

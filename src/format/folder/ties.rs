@@ -49,31 +49,39 @@ impl DeclaredTies {
     }
 }
 
-/// Each name of the word embeddings that the model in `folder` has and `keys` lack, with the key
-/// under which they are stored.
+/// Each tied name that the model in `folder` has and `keys` lack, with the key that is stored.
 pub(crate) fn implied_ties(folder: &StorePath, keys: &[&str]) -> Result<Vec<(String, String)>> {
     let embeddings = keys.iter().filter(|key| is_weight_of(&EMBEDDINGS, key));
     let Some(&embedding) = embeddings.min_by_key(|key| key.len()) else { return Ok(Vec::new()) };
     let config = Config::read(folder)?;
-    // BERT and its kind have a head of several layers, under other names.
-    let is_of_head = |key: &&str| {
-        is_weight_of(&HEADS, key) || key.starts_with("cls.") || key.starts_with("lm_head.dense.")
-    };
-    let head = tied_head(&config).filter(|_| !keys.iter().any(is_of_head));
-    let mut aliases = Vec::from_iter(head.map(String::from));
+    let has = |key: &str| keys.contains(&key);
+    let mut ties = Vec::new();
+    // BERT's and RoBERTa's heads have several layers, and keep the last one's bias under their own name.
+    let layered = [("cls.predictions", "transform.dense"), ("lm_head", "dense")].into_iter().find(
+        |(head, layer)| has(&format!("{head}.{layer}.weight")) && has(&format!("{head}.bias")),
+    );
+    match layered {
+        _ if config.ties_embeddings() == Some(false) => {}
+        Some((head, _)) if config.model_type.is_string() => {
+            ties.push((format!("{head}.decoder.weight"), embedding.into()));
+            ties.push((format!("{head}.decoder.bias"), format!("{head}.bias")));
+        }
+        _ if keys.iter().any(|key| is_weight_of(&HEADS, key)) => {}
+        _ => ties.extend(plain_head(&config).map(|head| (head.into(), embedding.into()))),
+    }
     // Both halves of T5, BART and their kind have a name for it too.
     if let Some(outer) = embedding.strip_suffix("shared.weight")
         && config.model_type.is_string()
     {
         let halves = ["encoder.", "decoder."].map(|half| format!("{outer}{half}"));
         let halves = halves.iter().filter(|half| keys.iter().any(|key| key.starts_with(*half)));
-        aliases.extend(halves.map(|half| format!("{half}embed_tokens.weight")));
+        ties.extend(halves.map(|half| (format!("{half}embed_tokens.weight"), embedding.into())));
     }
-    aliases.retain(|alias| !keys.contains(&&**alias));
-    Ok(aliases.into_iter().map(|alias| (alias, embedding.into())).collect())
+    ties.retain(|(alias, _)| !has(alias));
+    Ok(ties)
 }
 
-fn tied_head(config: &Config) -> Option<&'static str> {
+fn plain_head(config: &Config) -> Option<&'static str> {
     const WITH_HEAD: [&str; 3] = ["ForCausalLM", "LMHeadModel", "ForConditionalGeneration"];
     let architecture = config.architectures[0].as_str()?;
     let has_head = WITH_HEAD.iter().any(|ending| architecture.ends_with(ending));
@@ -82,5 +90,5 @@ fn tied_head(config: &Config) -> Option<&'static str> {
         Some("gpt_neox") => "embed_out.weight",
         _ => "lm_head.weight",
     };
-    (has_head && config.ties_embeddings() != Some(false)).then_some(head)
+    has_head.then_some(head)
 }

@@ -2,6 +2,8 @@ use paramtree::ndarray::{Ix1, Ix2};
 use paramtree::{DeviceResident, Element, Param};
 
 #[derive(Clone, Debug, Default, DeviceResident)]
+#[resident(tie("cls.predictions.decoder.weight", "bert.embeddings.word_embeddings.weight"))]
+#[resident(tie("cls.predictions.decoder.bias", "cls.predictions.bias"))]
 pub struct Model<T: Element = f32> {
     pub bert: Bert<T>,
     pub cls: Cls<T>,
