@@ -120,6 +120,9 @@ fn no_file_of_a_rank_that_has_several_may_be_lost() -> Result<()> {
         assert_fails(open(&folder, 3), Format, "is missing");
         fs::write(lost, bytes)?;
     }
+    // What the first rank has left does not pass for whole tensors.
+    fs::remove_file(path(2, 2)).and(fs::remove_file(path(3, 2)))?;
+    assert_fails(open(&folder, 3), Format, "is missing");
     Ok(())
 }
 

@@ -73,7 +73,7 @@ fn lost_number(names: &BTreeSet<&str>) -> Option<String> {
 }
 
 /// The parts of a tensor are in files of one number. Unless ranks hold different layers, the last rank
-/// has that number too. Of two ranks' tensors, one with a single part may be cut as well.
+/// has that number too. A single part may be the first of several, unless the second rank has that number.
 fn lost_of_last(
     catalog: &Catalog,
     tiles: &IndexMap<String, Vec<Tile>>,
@@ -81,12 +81,14 @@ fn lost_of_last(
     ranks: usize,
 ) -> Option<String> {
     tiles.values().find(|parts| parts.len() == ranks)?;
-    let last_file = |parts: &Vec<Tile>| {
+    tiles.values().find_map(|parts| {
         let path = catalog.input_of(parts[0].recipe.first_view()).to_string();
-        Some(format!("shard-{ranks:05}-model-{}", path.rsplit_once("-model-")?.1))
-    };
-    let may_be_cut = tiles.values().filter(|parts| parts.len() > 1 || ranks == 2);
-    may_be_cut.filter_map(last_file).find(|name| !names.contains(&**name))
+        let ending = path.rsplit_once("-model-")?.1;
+        let file = |rank: usize| format!("shard-{rank:05}-model-{ending}");
+        let has = |rank| names.contains(&*file(rank));
+        let may_be_cut = parts.len() > 1 || (path.ends_with(&file(1)) && !has(2));
+        (may_be_cut && !has(ranks)).then(|| file(ranks))
+    })
 }
 
 /// PyTorch cuts into equal parts until the tensor runs out, so nothing follows a shorter one.
