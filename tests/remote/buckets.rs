@@ -35,6 +35,9 @@ pub fn start_proxy() -> String {
 /// Holds up the removal of a file called `stalled`, and tells whether one has been held up.
 static STALL: (Mutex<()>, AtomicBool) = (Mutex::new(()), AtomicBool::new(false));
 
+/// The same for the answer to the first commit of `resent`, which is then lost.
+static LOST: (Mutex<()>, AtomicBool) = (Mutex::new(()), AtomicBool::new(false));
+
 /// Forwards a request, with the trouble that the name of its key asks for.
 fn relay(request: &Request, upstream: &str) -> Vec<u8> {
     let is = |method: &str, name| request.method == method && request.target.contains(name);
@@ -50,7 +53,14 @@ fn relay(request: &Request, upstream: &str) -> Vec<u8> {
     if is("HEAD", "unclear.pt.index") && puts() == 2 && !HAS_LOOKED.swap(true, SeqCst) {
         return response(403, "", b"");
     }
+    if is("PUT", "dropped.pt.index") && requests("PUT", "dropped.pt.index") % 2 == 1 {
+        return Vec::new();
+    }
     let answer = request.forward(upstream);
+    if is("PUT", "resent.pt.index") && !LOST.1.swap(true, SeqCst) {
+        drop(LOST.0.lock());
+        return Vec::new();
+    }
     if is("PUT", "unclear.pt.index") && puts() == 1 {
         return Vec::new();
     }
@@ -97,36 +107,50 @@ fn every_form_replaces_every_other_and_leaves_no_shard_behind() -> Outcome {
     Ok(())
 }
 
+/// A save by a process of its own, since one process puts its saves to a path in order.
+struct Rival {
+    dict: StateDict,
+    process: process::Child,
+    _source: tempfile::TempDir,
+}
+
+impl Rival {
+    fn start(dict: StateDict, url: &str, most: u64, may_replace: bool) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let source = folder.path().join("a.safetensors");
+        dict.save(&source).unwrap();
+        let most = most.to_string();
+        let mut convert =
+            command(&["convert", source.to_str().unwrap(), url, "--max-shard-size", &most]);
+        convert.args(may_replace.then_some("-f")).stdout(Stdio::null()).stderr(Stdio::piped());
+        Self { dict, process: convert.spawn().unwrap(), _source: folder }
+    }
+
+    /// What it has saved, unless it was refused because the path was taken.
+    fn finish(self) -> Option<StateDict> {
+        let output = self.process.wait_with_output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success() || message.contains("exists"), "{message}");
+        output.status.success().then_some(self.dict)
+    }
+}
+
+const ONE_FILE: u64 = 1 << 30;
+
 #[test]
 fn of_racing_saves_that_may_not_overwrite_one_succeeds() {
     for folder in folders("race") {
         for (name, rows, most) in
-            [("small", 4, u64::MAX), ("large", 5000, u64::MAX), ("shards", 4, 4096)]
+            [("small", 4, ONE_FILE), ("large", 5000, ONE_FILE), ("shards", 4, 4096)]
         {
-            let (url, ready) = (format!("{folder}/{name}.pt"), std::sync::Barrier::new(3));
-            let save = |seed: u8| {
-                // Another spelling for each, so that this process's own queue does not order them.
-                let spelling =
-                    [&url[..2].to_uppercase(), &url[..2], &(url[..1].to_uppercase() + &url[1..2])]
-                        [usize::from(seed)]
-                    .to_owned();
-                let (dict, save) = (model(seed, 2, rows), Save::new(spelling + &url[2..]));
-                ready.wait();
-                dict.save(save.overwrite(false).max_shard_bytes(most)).map(|()| dict)
-            };
-            let outcomes = thread::scope(|scope| {
-                [0, 1, 2].map(|n| scope.spawn(move || save(n))).map(|it| it.join().unwrap())
-            });
-            let saved: Vec<_> = outcomes.iter().flatten().collect();
+            let url = format!("{folder}/{name}.pt");
+            let dicts = [0, 1, 2].map(|seed| model(seed, 2, rows));
+            let rivals = dicts.map(|dict| Rival::start(dict, &url, most, false));
+            let saved: Vec<_> = rivals.into_iter().filter_map(Rival::finish).collect();
             assert_eq!(saved.len(), 1, "{url}");
-            assert_holds(&url, saved[0]);
-            for error in outcomes.iter().filter_map(|outcome| outcome.as_ref().err()) {
-                assert_eq!(
-                    error.downcast_ref().map(io::Error::kind),
-                    Some(AlreadyExists),
-                    "{error}"
-                );
-            }
+            let error = model(3, 2, 4).save(Save::new(&url).overwrite(false)).unwrap_err();
+            assert_eq!(error.downcast_ref().map(io::Error::kind), Some(AlreadyExists), "{error}");
+            assert_holds(&url, &saved[0]);
         }
     }
 }
@@ -137,19 +161,10 @@ fn racing_saves_of_one_file_and_of_shards_leave_one_of_them() {
         folders("mixed").iter().flat_map(|folder| (0..40).map(move |round| (folder, round)))
     {
         let (url, may_replace) = (format!("{folder}/{}.pt", round.min(20)), round >= 20);
-        let ready = std::sync::Barrier::new(2);
-        let save = |seed: u8| {
-            let scheme = if seed == 0 { url[..2].to_uppercase() } else { url[..2].into() };
-            let (dict, save) = (model(seed, 2, 4), Save::new(scheme + &url[2..]));
-            ready.wait();
-            dict.save(save.overwrite(may_replace).max_shard_bytes(4096 << (8 * seed)))
-                .map(|()| dict)
-        };
-        let outcomes = thread::scope(|scope| {
-            [0, 1].map(|n| scope.spawn(move || save(n))).map(|it| it.join().unwrap())
-        });
-        let (saved, found) =
-            (Vec::from_iter(outcomes.iter().flatten()), StateDict::read(&url).unwrap());
+        let rivals = [(0, 4096), (1, ONE_FILE)]
+            .map(|(seed, most)| Rival::start(model(seed, 2, 4), &url, most, may_replace));
+        let saved: Vec<_> = rivals.into_iter().filter_map(Rival::finish).collect();
+        let found = StateDict::read(&url).unwrap();
         assert_eq!(saved.len(), 1 + usize::from(may_replace), "{url}");
         assert!(saved.iter().any(|dict| are_equal(dict, &found)), "{url}");
     }
@@ -162,17 +177,45 @@ fn a_removal_that_stalls_spares_a_later_save() -> Outcome {
     model(0, 2, 4).save(&url)?;
     let gate = STALL.0.lock().unwrap();
     thread::scope(|scope| {
-        let as_shards = Save::new(url.replace("s3", "S3")).max_shard_bytes(4096);
+        let as_shards = Save::new(&url).max_shard_bytes(4096);
         let slow = scope.spawn(|| model(1, 2, 4).save(as_shards));
         while !STALL.1.load(SeqCst) && !slow.is_finished() {
             thread::sleep(Duration::from_millis(5));
         }
-        model(2, 2, 4).save(&url)?;
+        Rival::start(model(2, 2, 4), &url, ONE_FILE, true).finish().unwrap();
         drop(gate);
         slow.join().unwrap()
     })?;
     assert!(STALL.1.load(SeqCst));
     assert_holds(&url, &model(2, 2, 4));
+    Ok(())
+}
+
+#[test]
+fn a_commit_that_is_sent_again_spares_a_later_save() -> Outcome {
+    let Some(folder) = folders("twice").into_iter().next() else { return Ok(()) };
+    let url = format!("{folder}/resent.pt");
+    let save = |seed, url: &str| model(seed, 2, 4).save(Save::new(url).max_shard_bytes(4096));
+    let gate = LOST.0.lock().unwrap();
+    let first = thread::scope(|scope| {
+        let slow = scope.spawn(|| save(1, &url));
+        while !LOST.1.load(SeqCst) && !slow.is_finished() {
+            thread::sleep(Duration::from_millis(5));
+        }
+        Rival::start(model(2, 2, 4), &url, 4096, true).finish().unwrap();
+        drop(gate);
+        slow.join().unwrap()
+    });
+    assert_holds(&url, &model(2, 2, 4));
+    assert_eq!(first.unwrap_err().checkpoint_left(), CheckpointLeft::Either);
+
+    // With no rival, a commit that did not arrive is made again, over an earlier one too.
+    let url = format!("{folder}/dropped.pt");
+    for seed in [3, 4] {
+        save(seed, &url)?;
+        assert_holds(&url, &model(seed, 2, 4));
+    }
+    assert_eq!(requests("PUT", "dropped.pt.index"), 4);
     Ok(())
 }
 

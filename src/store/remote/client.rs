@@ -27,6 +27,8 @@ pub(super) enum Purpose {
     Upload,
     /// On S3, an upload in parts then fails at its end if the key is taken.
     UploadNew,
+    /// No request is repeated.
+    UploadOnce,
 }
 
 /// A client for the bucket at `root`. It is kept, with its connections and its credentials.
@@ -105,7 +107,7 @@ async fn build(
             max_backoff: Duration::from_secs(15),
             base: 4.0,
         },
-        max_retries: ATTEMPTS as usize - 1,
+        max_retries: if purpose == Purpose::UploadOnce { 0 } else { ATTEMPTS as usize - 1 },
         retry_timeout: 2 * ATTEMPTS * patience + Duration::from_secs(60),
     };
     macro_rules! builder {

@@ -86,7 +86,10 @@ impl<'a> Upload<'a> {
             if sharded { (self.key(self.target.index()), 0) } else { (self.file(), least_lens[0]) };
         let mut out = ObjectWriter::new(self.bucket, &head, len, self.target.may_replace)?;
         match sharded {
-            true => out.write_all(index(&names)?.as_bytes())?,
+            true => {
+                out = out.in_one_part();
+                out.write_all(index(&names)?.as_bytes())?;
+            }
             false => write(0, &mut out)?,
         }
         out.send_parts()?;
@@ -98,7 +101,10 @@ impl<'a> Upload<'a> {
         let shards = mem::take(&mut unlisted.keys);
         let either = |error: io::Error| Error::from(error).leaving(CheckpointLeft::Either);
         self.bucket.forget();
-        match out.finish() {
+        let replaced = earlier.indexes.iter().find(|index| index.location.as_ref() == head);
+        let committed =
+            if sharded { out.finish_index(&self.bucket.root, replaced) } else { out.finish() };
+        match committed {
             Err(error) if is_refusal(&error) => {
                 unlisted.keys = shards;
                 let is_taken = error.kind() == ErrorKind::AlreadyExists;

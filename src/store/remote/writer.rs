@@ -7,7 +7,7 @@ use std::mem;
 use object_store::path::Path;
 use object_store::{
     Attribute, Attributes, GetOptions, MultipartUpload, ObjectMeta, ObjectStoreExt, PutMode,
-    PutOptions, PutPayload,
+    PutOptions, PutPayload, UpdateVersion,
 };
 use tokio::task::JoinHandle;
 
@@ -57,6 +57,12 @@ impl ObjectWriter {
         })
     }
 
+    /// One that sends all in one request, as [`finish_index`](Self::finish_index) needs.
+    pub fn in_one_part(mut self) -> Self {
+        self.part_len = usize::MAX;
+        self
+    }
+
     fn send_part(&mut self) -> io::Result<()> {
         self.wait_until(PARTS_IN_FLIGHT - 1)?;
         let upload = match &mut self.upload {
@@ -91,10 +97,33 @@ impl ObjectWriter {
     /// Makes the object appear. After an error that is no [refusal](is_refusal), it may yet do so.
     pub fn finish(&mut self) -> io::Result<()> {
         self.send_parts()?;
-        let sent = if self.upload.is_some() { self.complete() } else { self.put_whole() };
+        let mode = if self.may_replace { PutMode::Overwrite } else { PutMode::Create };
+        let bytes = self.take_part();
+        let sent = if self.upload.is_some() { self.complete() } else { self.put(bytes, mode) };
         sent.or_else(|error| self.reconsider(error))?;
         self.upload = None;
         Ok(())
+    }
+
+    /// [`finish`](Self::finish) for an index that takes the place of `earlier`.
+    ///
+    /// After an attempt that got no answer, a rival may replace this index and remove its shards. So
+    /// each further attempt has the condition that `earlier` is still there.
+    pub fn finish_index(&mut self, root: &str, earlier: Option<&ObjectMeta>) -> io::Result<()> {
+        if !self.may_replace {
+            return self.finish();
+        }
+        let (once, bytes) = (client::connect(root, Purpose::UploadOnce)?, self.take_part());
+        match run(once.put_opts(&self.path, bytes.clone(), self.options(PutMode::Overwrite))) {
+            Err(error) if !is_refusal(&error) => {}
+            answer => return answer.map(drop),
+        }
+        let mode =
+            earlier.cloned().map_or(PutMode::Create, |ObjectMeta { e_tag, version, .. }| {
+                PutMode::Update(UpdateVersion { e_tag, version })
+            });
+        // The first attempt may still arrive, so no failure of these is a refusal.
+        self.put(bytes, mode).or_else(|error| self.reconsider(io::Error::other(error)))
     }
 
     /// An attempt whose answer was lost may have succeeded. The next then finds its key taken, or its
@@ -120,20 +149,25 @@ impl ObjectWriter {
         Ok(self.token.iter().all(is_there).then_some(found.meta))
     }
 
-    fn put_whole(&mut self) -> io::Result<()> {
-        let bytes = PutPayload::from(mem::take(&mut self.part));
-        let mode = if self.may_replace { PutMode::Overwrite } else { PutMode::Create };
-        let options = PutOptions { mode, attributes: self.token.clone(), ..PutOptions::default() };
-        let put = || self.client.put_opts(&self.path, bytes.clone(), options.clone());
-        if self.may_replace { run(put()) } else { run_until_answered(put) }.map(drop)
+    fn take_part(&mut self) -> PutPayload {
+        mem::take(&mut self.part).into()
+    }
+
+    fn options(&self, mode: PutMode) -> PutOptions {
+        PutOptions { mode, attributes: self.token.clone(), ..PutOptions::default() }
+    }
+
+    fn put(&self, bytes: PutPayload, mode: PutMode) -> io::Result<()> {
+        let put = || self.client.put_opts(&self.path, bytes.clone(), self.options(mode.clone()));
+        if mode == PutMode::Overwrite { run(put()) } else { run_until_answered(put) }.map(drop)
     }
 
     fn complete(&mut self) -> io::Result<()> {
         self.upload.iter_mut().try_for_each(|upload| run(upload.complete()).map(drop))?;
         let Some(staged) = &self.staging else { return Ok(()) };
         self.upload = None;
-        let copied = run(self.client.copy_if_not_exists(staged, &self.path));
-        run(self.client.delete(staged))
+        let copied = run_until_answered(|| self.client.copy_if_not_exists(staged, &self.path));
+        run_until_answered(|| self.client.delete(staged))
             .unwrap_or_else(|error| log::warn!("cannot remove {staged}: {error}"));
         copied
     }
