@@ -192,7 +192,9 @@ impl StorePath {
             index: &|_| Ok(String::new()),
             wait_for_turn: &|| Ok(()),
         };
-        let (folder, name) = (self.parent().path, self.name().into());
+        let whole =
+            if self.is_local() { &self.with(std::path::absolute(&self.path)?) } else { self };
+        let (folder, name) = (whole.parent().path, self.name().into());
         self.store().write(&Target { folder, name, index_name: None, ..*like }, files)
     }
 

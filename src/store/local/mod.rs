@@ -103,11 +103,9 @@ impl Store for Local {
 }
 
 /// Makes the target's folder and its missing parents.
-fn create_folder<'a>(Target { folder, sync, .. }: &'a Target) -> Result<()> {
+fn create_folder(Target { folder, sync, .. }: &Target) -> Result<()> {
     let missing = folder.ancestors().take_while(|folder| !folder.is_dir());
-    // The parent of a relative path's first part is empty.
-    let here = |it: &'a Path| if it.as_os_str().is_empty() { Path::new(".") } else { it };
-    let changed: Vec<_> = missing.filter_map(Path::parent).map(here).collect();
+    let changed: Vec<_> = missing.filter_map(Path::parent).collect();
     if !changed.is_empty() {
         // To a caller, `AlreadyExists` means that a checkpoint is there.
         fs::create_dir_all(folder).map_err(|error| match error.kind() {
