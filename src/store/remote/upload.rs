@@ -26,7 +26,8 @@ use crate::store::{Files, Index, Target};
 /// A shard that no index lists is a killed save's once it is this old.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
-const RIVAL_GIVES_WAY_WITHIN: Duration = Duration::from_secs(3);
+/// If a rival is slower than this, both saves give way. It needs a new client and several requests.
+const RIVAL_GIVES_WAY_WITHIN: Duration = Duration::from_secs(20);
 
 pub(super) struct Upload<'a> {
     bucket: &'a Bucket,
@@ -95,6 +96,12 @@ impl<'a> Upload<'a> {
         out.send_parts()?;
         wait_for_turn()?;
         let earlier = self.look()?;
+        // A rival that is there already need not be waited for.
+        if let Some(rival) = earlier.file.iter().chain(&earlier.indexes).next()
+            && !self.target.may_replace
+        {
+            return Err(self.exists(rival.location.as_ref()).into());
+        }
         heartbeat::beat()?;
 
         // From here on the index may need these.
