@@ -152,10 +152,14 @@ impl<'a> Upload<'a> {
             return self.check_absent(&self.indexes());
         }
         let deadline = Instant::now() + RIVAL_GIVES_WAY_WITHIN;
-        while self.bucket.head(&self.file())?.is_some() && Instant::now() < deadline {
+        // One look that finds no file settles it: a file that comes later will find this index.
+        while self.bucket.head(&self.file())?.is_some() {
+            if Instant::now() >= deadline {
+                return Err(self.exists(&self.file()));
+            }
             thread::sleep(Duration::from_millis(50));
         }
-        self.check_absent(&[self.file()])
+        Ok(())
     }
 
     fn look(&self) -> Result<Earlier> {
